@@ -1,0 +1,1 @@
+//! The macros of syclet. Use them through that crate.

@@ -1,0 +1,4 @@
+//! The one GPU back end, over a table of driver calls for each vendor.
+
+mod driver;
+mod vendor;

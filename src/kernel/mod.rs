@@ -1,0 +1,1 @@
+//! Kernels: their views of memory, their IR and the code that each device runs.

@@ -1,0 +1,15 @@
+//! The vocabulary that every other module shares. Plain data: no thread, no driver.
+
+mod access;
+mod element;
+mod error;
+mod memory;
+mod operator;
+mod region;
+
+pub use access::{Binding, Mode};
+pub use element::{Element, ElementType, Field, Number, Scalar};
+pub use error::{Error, ErrorKind, Result};
+pub use memory::{Memory, Space, Span};
+pub use operator::{BitAnd, BitOr, BitXor, Builtin, Max, Min, Operator, Product, Sum};
+pub use region::{Index, IntoRange, IntoRegion, Region};
