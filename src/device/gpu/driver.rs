@@ -42,9 +42,13 @@ pub struct Properties {
     pub multiprocessors: u32,
     /// Threads in a warp or wavefront.
     pub lanes: u32,
+    /// Whether a launch may be cooperative.
+    pub cooperative: bool,
 }
 
-/// The shape of a launch.
+/// The shape of a launch. Both vendors take at most 1024 threads in a block (64 along z), 65535 blocks
+/// along y and z, fewer than 2^31 blocks and 2^32 threads along x, 48 KiB of shared memory and 4 KiB
+/// of arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     pub blocks: [u32; 3],

@@ -1,4 +1,5 @@
 //! The one GPU back end, over a table of driver calls for each vendor.
 
+mod cache;
 mod driver;
 mod vendor;

@@ -1,0 +1,146 @@
+// Streams and events. Each stream has a thread, so its work really runs apart from the caller.
+#include <random>
+#include <thread>
+
+#include "driver.h"
+
+// Guards every queue and event.
+static std::mutex queues;
+static std::condition_variable& progress = *new std::condition_variable;
+static const long max_delay = setting("EMULATOR_DELAY_US", 0);
+
+struct Queue {
+    Context* context;
+    std::deque<std::function<void()>> work;
+    size_t enqueued = 0, finished = 0;
+    bool closed = false;
+    std::condition_variable wake;
+};
+
+// A point in a queue.
+struct Mark {
+    std::shared_ptr<Queue> queue;
+    size_t position;
+    bool reached() const { return !queue || queue->finished >= position; }
+    void wait(Lock& lock) const { progress.wait(lock, [&] { return reached(); }); }
+};
+
+static auto& running = *new std::set<std::shared_ptr<Queue>>;
+
+static void serve(std::shared_ptr<Queue> queue) {
+    become_device_thread();
+    std::minstd_rand random(reinterpret_cast<size_t>(queue.get()));
+    Lock lock(queues);
+    for (;;) {
+        queue->wake.wait(lock, [&] { return queue->closed || !queue->work.empty(); });
+        if (queue->work.empty()) break;
+        auto work = std::move(queue->work.front());
+        queue->work.pop_front();
+        lock.unlock();
+        if (max_delay) std::this_thread::sleep_for(std::chrono::microseconds(random() % max_delay));
+        if (!queue->context->lost) work();
+        lock.lock();
+        queue->finished++;
+        progress.notify_all();
+    }
+    running.erase(queue);
+}
+
+struct Stream : Handle<Stream> {
+    std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+    Mark end() const { return {queue, queue->enqueued}; }
+};
+
+struct Event : Handle<Event> {
+    Context* context = current;
+    Mark mark{};
+};
+
+Context* context_of(Stream* stream) { return Stream::exists(stream) ? stream->queue->context : nullptr; }
+
+void enqueue(Stream* stream, std::function<void()> work) {
+    Lock lock(queues);
+    stream->queue->work.push_back(std::move(work));
+    stream->queue->enqueued++;
+    stream->queue->wake.notify_one();
+}
+
+void drain(Stream* stream) {
+    Lock lock(queues);
+    stream->end().wait(lock);
+}
+
+void drain(Context* context) {
+    Lock lock(queues);
+    std::vector<Mark> ends;
+    for (auto& queue : running)
+        if (queue->context == context) ends.push_back({queue, queue->enqueued});
+    for (auto& end : ends) end.wait(lock);
+}
+
+Code cuStreamCreate(Stream** stream, unsigned flags) {
+    ENTER;
+    REQUIRE(flags == 1, InvalidValue);
+    auto queue = (*stream = new Stream)->queue;
+    queue->context = current;
+    Lock{queues}, running.insert(queue);
+    std::thread(serve, queue).detach();
+    return Success;
+}
+
+Code cuStreamSynchronize(Stream* stream) {
+    ENTER;
+    REQUIRE(Stream::exists(stream), InvalidHandle);
+    drain(stream);
+    return stream->queue->context->lost;
+}
+
+Code cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags) {
+    ENTER;
+    REQUIRE(Stream::exists(stream) && Event::exists(event), InvalidHandle);
+    REQUIRE(flags == 0, InvalidValue);
+    Mark mark = (Lock{queues}, event->mark);
+    enqueue(stream, [mark] {
+        Lock lock(queues);
+        mark.wait(lock);
+    });
+    return Success;
+}
+
+Code cuStreamDestroy_v2(Stream* stream) {
+    ENTER_IF(false);
+    REQUIRE(Stream::exists(stream), InvalidHandle);
+    Lock{queues}, stream->queue->closed = true;
+    stream->queue->wake.notify_one();
+    return delete stream, Success;
+}
+
+Code cuEventCreate(Event** event, unsigned flags) {
+    ENTER;
+    REQUIRE(flags < 4, InvalidValue);
+    return *event = new Event, Success;
+}
+
+Code cuEventRecord(Event* event, Stream* stream) {
+    ENTER;
+    REQUIRE(Event::exists(event) && event->context == context_of(stream), InvalidHandle);
+    Lock lock(queues);
+    return event->mark = stream->end(), Success;
+}
+
+// The real driver finds the context from the event, so this needs no current one.
+Code cuEventQuery(Event* event) {
+    ENTER_IF(false);
+    REQUIRE(Event::exists(event), InvalidHandle);
+    if (lose.fires()) event->context->lost = LaunchFailed;
+    bool reached = (Lock{queues}, event->mark.reached());
+    PASS(event->context->lost);
+    if (!reached) std::this_thread::yield();
+    return reached ? Success : NotReady;
+}
+
+Code cuEventDestroy_v2(Event* event) {
+    ENTER_IF(false);
+    REQUIRE(Event::exists(event), InvalidHandle);
+    return delete event, Success;
+}
