@@ -62,8 +62,7 @@ struct Range {
 };
 // The allocation around `at` that a kernel of `context` may use, or an empty range.
 Range reachable(size_t at, Context* context);
-// Lets this thread, and those that it starts, touch device memory.
-void become_device_thread();
+void with_device_memory(const std::function<void()>& work);
 
 // blocks.cpp
 constexpr size_t max_shared_bytes = 48 << 10;

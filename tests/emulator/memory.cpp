@@ -1,4 +1,4 @@
-// Allocations and copies. Where the processor has protection keys, the host cannot touch device memory.
+// Allocations and copies. On request, device memory cannot be touched at all while no stream is at work.
 #include <sys/mman.h>
 
 #include <map>
@@ -18,7 +18,13 @@ struct Allocation {
 constexpr size_t page = 4096, max_pitch = 0x7fffffff, max_poisoned = 64 << 20;
 std::mutex table;
 auto& allocations = *new std::map<size_t, Allocation, std::greater<>>;
-const int key = setting("EMULATOR_OPEN_MEMORY", 0) ? -1 : pkey_alloc(0, PKEY_DISABLE_ACCESS);
+const bool guarded = setting("EMULATOR_GUARD", 0);
+int streams_at_work;
+
+void protect(const Allocation& allocation) {
+    if (!guarded || allocation.kind != Kind::Device) return;
+    mprotect((void*)allocation.range.start, allocation.range.bytes, streams_at_work ? PROT_READ | PROT_WRITE : PROT_NONE);
+}
 
 // Each allocation is followed by a page that is its alone, so that an overrun is told from pageable memory.
 Allocation around(size_t at) {
@@ -34,11 +40,8 @@ Code allocate(void** ptr, size_t bytes, Kind kind) {
     void* start = mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) return OutOfMemory;
     memset(start, poison, std::min(bytes, max_poisoned));
-    if (kind == Kind::Device) {
-        current->allocated += bytes;
-        if (key >= 0) pkey_mprotect(start, bytes + page, PROT_READ | PROT_WRITE, key);
-    }
-    allocations[size_t(start)] = {{size_t(start), bytes}, kind, current};
+    if (kind == Kind::Device) current->allocated += bytes;
+    protect(allocations[size_t(start)] = {{size_t(start), bytes}, kind, current});
     return *ptr = start, Success;
 }
 
@@ -101,8 +104,17 @@ Range reachable(size_t at, Context* context) {
     return allocation.kind == Kind::Device && allocation.context != context ? Range{} : allocation.range;
 }
 
-void become_device_thread() {
-    if (key >= 0) pkey_set(key, 0);
+void with_device_memory(const std::function<void()>& work) {
+    auto count = [](int change) {
+        Lock lock(table);
+        bool was_idle = !streams_at_work;
+        streams_at_work += change;
+        if (was_idle || !streams_at_work)
+            for (auto& [_, allocation] : allocations) protect(allocation);
+    };
+    if (guarded) count(1);
+    work();
+    if (guarded) count(-1);
 }
 
 Code cuMemGetInfo_v2(size_t* free, size_t* total) {

@@ -68,10 +68,12 @@ void rewrite_kernels(std::string& text) {
     text += entries + "extern \"C\" void* touch_shared() { static __thread char anchor; return &anchor; }\n";
 }
 
-// Keeps the source for a real compiler to try.
-void keep(const std::string& source) {
+// Keeps the source for the real compilers to try, without what the HIP forwarder puts before it.
+void keep(const std::string& given) {
     const char* folder = getenv("EMULATOR_SOURCES");
     if (!folder || !*folder) return;
+    size_t restart = given.find("#line 1\n");
+    std::string source = given.substr(restart == none ? 0 : restart);
     fs::create_directories(folder);
     std::ofstream(fs::path(folder) / (std::to_string(std::hash<std::string>()(source)) + ".cpp")) << source;
 }
@@ -90,7 +92,9 @@ bool build(Program& program, const fs::path& folder) {
     // The kernel-address sanitizer calls a function before each access, and blocks.cpp defines those functions.
     std::string checks = " -fsanitize=kernel-address --param asan-instrumentation-with-call-threshold=0"
                          " --param asan-stack=0 --param asan-globals=0";
-    if (setting("EMULATOR_SANITIZE", 0)) checks += " -fsanitize=undefined,float-cast-overflow -fno-sanitize-recover=all -lubsan";
+    std::string undefined = "undefined,float-cast-overflow";
+    if (setting("EMULATOR_SANITIZE", 0))
+        checks += " -fsanitize=" + undefined + " -fno-sanitize-recover=" + undefined + " -lubsan";
     return compile("-Og -pipe -shared -fPIC -ffp-contract=off -fno-strict-aliasing -fno-exceptions -fno-gnu-unique"
                    " -Wl,-Bsymbolic,-z,defs -nodefaultlibs kernel.ii -o kernel.so '" + emulator + "/libcuda.so.1'" +
                    checks + " -lm -lc -lgcc");

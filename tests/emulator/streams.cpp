@@ -28,7 +28,6 @@ struct Mark {
 static auto& running = *new std::set<std::shared_ptr<Queue>>;
 
 static void serve(std::shared_ptr<Queue> queue) {
-    become_device_thread();
     std::minstd_rand random(reinterpret_cast<size_t>(queue.get()));
     Lock lock(queues);
     for (;;) {
@@ -38,7 +37,7 @@ static void serve(std::shared_ptr<Queue> queue) {
         queue->work.pop_front();
         lock.unlock();
         if (max_delay) std::this_thread::sleep_for(std::chrono::microseconds(random() % max_delay));
-        if (!queue->context->lost) work();
+        if (!queue->context->lost) with_device_memory(work);
         lock.lock();
         queue->finished++;
         progress.notify_all();

@@ -11,9 +11,8 @@
 #endif
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <string>
 
 #include "../emulator/cuda_api.h"
@@ -36,6 +35,7 @@ template <> struct Counterpart<ihipStream_t> { using Type = Stream; };
 template <> struct Counterpart<ihipEvent_t> { using Type = Event; };
 template <> struct Counterpart<ihipModule_t> { using Type = Module; };
 template <> struct Counterpart<ihipModuleSymbol_t> { using Type = Function; };
+template <> struct Counterpart<_hiprtcProgram> { using Type = Program; };
 template <class T> auto cuda(T* handle) { return reinterpret_cast<typename Counterpart<T>::Type*>(handle); }
 template <class T> auto cuda(T** handle) { return reinterpret_cast<typename Counterpart<T>::Type**>(handle); }
 
@@ -55,22 +55,7 @@ int attribute(Attribute which, int device) {
 // An AMD architecture with as many lanes as the device.
 std::string architecture(int device) { return attribute(WarpSize, device) == 64 ? "gfx90a:sramecc+:xnack-" : "gfx1100"; }
 
-struct Source {
-    std::string text;
-    Program* program;
-};
-
-Source& source(hiprtcProgram program) { return *reinterpret_cast<Source*>(program); }
 hiprtcResult result(int code) { return static_cast<hiprtcResult>(code); }
-
-// Keeps the source for the real compilers to try, in a folder for its number of lanes.
-void keep(const std::string& text) {
-    const char* root = getenv("FORWARDER_SOURCES");
-    if (!root || !*root) return;
-    auto folder = std::filesystem::path(root) / std::to_string(attribute(WarpSize, 0));
-    std::filesystem::create_directories(folder);
-    std::ofstream(folder / (std::to_string(std::hash<std::string>()(text)) + ".cpp")) << text;
-}
 
 }  // namespace
 
@@ -212,9 +197,7 @@ using Texts = const char**;
 
 hiprtcResult hiprtcCreateProgram(hiprtcProgram* program, const char* text, const char* name, int count, Texts headers,
                                  Texts names) {
-    auto made = new Source{text, nullptr};
-    *program = reinterpret_cast<hiprtcProgram>(made);
-    return result(nvrtcCreateProgram(&made->program, (dialect + made->text).c_str(), name, count, headers, names));
+    return result(nvrtcCreateProgram(cuda(program), (dialect + std::string(text)).c_str(), name, count, headers, names));
 }
 
 hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int count, Texts options) {
@@ -222,28 +205,23 @@ hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int count, Texts option
     if (!given("--offload-arch=" + architecture(0))) return HIPRTC_ERROR_INVALID_OPTION;
     auto target = "--gpu-architecture=sm_" + std::to_string(attribute(Major, 0)) + std::to_string(attribute(Minor, 0));
     const char* translated[] = {target.c_str(), "--std=c++17", given("-ffp-contract=off") ? "--fmad=false" : "--fmad=true"};
-    int code = nvrtcCompileProgram(source(program).program, std::size(translated), translated);
-    if (!code) keep(source(program).text);
-    return result(code);
+    return result(nvrtcCompileProgram(cuda(program), std::size(translated), translated));
 }
 
 hiprtcResult hiprtcGetProgramLogSize(hiprtcProgram program, size_t* size) {
-    return result(nvrtcGetProgramLogSize(source(program).program, size));
+    return result(nvrtcGetProgramLogSize(cuda(program), size));
 }
 
 hiprtcResult hiprtcGetProgramLog(hiprtcProgram program, char* log) {
-    return result(nvrtcGetProgramLog(source(program).program, log));
+    return result(nvrtcGetProgramLog(cuda(program), log));
 }
 
 hiprtcResult hiprtcGetCodeSize(hiprtcProgram program, size_t* size) {
-    return result(nvrtcGetCUBINSize(source(program).program, size));
+    return result(nvrtcGetCUBINSize(cuda(program), size));
 }
 
-hiprtcResult hiprtcGetCode(hiprtcProgram program, char* image) { return result(nvrtcGetCUBIN(source(program).program, image)); }
+hiprtcResult hiprtcGetCode(hiprtcProgram program, char* image) { return result(nvrtcGetCUBIN(cuda(program), image)); }
 
-hiprtcResult hiprtcDestroyProgram(hiprtcProgram* program) {
-    int code = nvrtcDestroyProgram(&source(*program).program);
-    return delete &source(*program), *program = nullptr, result(code);
-}
+hiprtcResult hiprtcDestroyProgram(hiprtcProgram* program) { return result(nvrtcDestroyProgram(cuda(program))); }
 
 }  // extern "C"
