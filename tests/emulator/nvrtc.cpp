@@ -68,11 +68,11 @@ void rewrite_kernels(std::string& text) {
     text += entries + "extern \"C\" void* touch_shared() { static __thread char anchor; return &anchor; }\n";
 }
 
-// Keeps the source for the real compilers to try, without what the HIP forwarder puts before it.
+// Keeps the source for the real compilers to try, without the preludes that come before it.
 void keep(const std::string& given) {
     const char* folder = getenv("EMULATOR_SOURCES");
     if (!folder || !*folder) return;
-    size_t restart = given.find("#line 1\n");
+    size_t restart = given.rfind("#line 1\n");
     std::string source = given.substr(restart == none ? 0 : restart);
     fs::create_directories(folder);
     std::ofstream(fs::path(folder) / (std::to_string(std::hash<std::string>()(source)) + ".cpp")) << source;
