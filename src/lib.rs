@@ -13,3 +13,4 @@ mod device;
 mod comm;
 
 pub use model::{Error, ErrorKind, Result};
+pub use syclet_macros::{Element, function, kernel, reducer};

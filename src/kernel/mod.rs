@@ -1,1 +1,47 @@
 //! Kernels: their views of memory, their IR and the code that each device runs.
+//!
+//! `kernel!` yields a closure, which the CPU runs, and a staged twin, which yields the IR. The IR
+//! says what the kernel touches, and becomes the C++ that GPUs run. See `design/kernels.md`.
+
+/// Calls a macro with the type names and positions of each size of tuple.
+macro_rules! for_each_tuple {
+    ($each:ident) => {
+        for_each_tuple!($each [] A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11);
+    };
+    ($each:ident [$($done:tt)*]) => {};
+    ($each:ident [$($done:tt)*] $name:ident $position:tt $($rest:tt)*) => {
+        $each!($($done)* $name $position);
+        for_each_tuple!($each [$($done)* $name $position] $($rest)*);
+    };
+}
+
+mod accessor;
+mod atomic;
+mod bounds;
+mod capture;
+mod closure;
+mod cpu;
+mod facts;
+mod fault;
+mod gpu;
+pub(crate) mod ir;
+mod launch;
+mod program;
+mod reducer;
+pub mod stage;
+#[cfg(test)]
+mod tests;
+mod tiling;
+mod view;
+
+pub use accessor::{Atomic, Chunks, Read, Reduction, Scattered, Write};
+pub use atomic::{AtomicNumber, AtomicView};
+pub use closure::{ForEach, Single};
+pub(crate) use cpu::Split;
+pub(crate) use facts::{Access, Pattern, Reach};
+pub(crate) use fault::Fault;
+pub(crate) use gpu::{Gpu, Shape, Variant};
+pub(crate) use launch::Launch;
+pub(crate) use program::{Kind, Program};
+pub use reducer::Reducer;
+pub use view::View;

@@ -1,6 +1,9 @@
 //! The types that buffers hold, and their descriptions at run time.
 
 use std::fmt;
+use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Rem, RemAssign, Sub, SubAssign};
+
+use super::classes::Primitive;
 
 /// A primitive type. `usize` and `isize` are the 64-bit integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +36,11 @@ impl Scalar {
     /// Whether this is `f32` or `f64`.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// Whether this is a signed integer.
+    pub const fn is_signed(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 }
 
@@ -70,6 +78,10 @@ impl fmt::Display for ElementType {
 ///
 /// # Safety
 /// `TYPE` describes the type's layout exactly.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an `Element`",
+    note = "elements are numbers of at most 64 bits, arrays of elements, and structs with `#[derive(Element)]`"
+)]
 pub unsafe trait Element: bytemuck::Pod + Send + Sync {
     /// The layout.
     #[doc(hidden)]
@@ -77,14 +89,30 @@ pub unsafe trait Element: bytemuck::Pod + Send + Sync {
 }
 
 /// An element that is a primitive number.
-pub trait Number: Element + PartialOrd + fmt::Debug + sealed::Sealed {
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a primitive number of at most 64 bits",
+    note = "for arithmetic on a struct in a kernel, write a `#[syclet::function]` over its fields"
+)]
+pub trait Number:
+    Element
+    + Primitive
+    + PartialOrd
+    + Default
+    + fmt::Debug
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Rem<Output = Self>
+    + AddAssign
+    + SubAssign
+    + MulAssign
+    + DivAssign
+    + RemAssign
+{
     /// Which one.
     #[doc(hidden)]
     const SCALAR: Scalar;
-}
-
-mod sealed {
-    pub trait Sealed {}
 }
 
 const _: () = assert!(size_of::<usize>() == 8, "syclet needs a 64-bit target");
@@ -95,7 +123,9 @@ macro_rules! numbers {
         unsafe impl Element for $rust {
             const TYPE: ElementType = ElementType::Scalar(Scalar::$scalar);
         }
-        impl sealed::Sealed for $rust {}
+        impl Primitive for $rust {
+            const PRIMITIVE: Scalar = Scalar::$scalar;
+        }
         impl Number for $rust {
             const SCALAR: Scalar = Scalar::$scalar;
         }

@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares. Plain data: no thread, no driver.
 
 mod access;
+pub mod classes;
 mod element;
 mod error;
 mod memory;
@@ -8,6 +9,7 @@ mod operator;
 mod region;
 
 pub use access::{Binding, Mode};
+pub use classes::Real;
 pub use element::{Element, ElementType, Field, Number, Scalar};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Memory, Space, Span};

@@ -1,0 +1,181 @@
+//! The elements of an atomic accessor, on the CPU and in a twin.
+//!
+//! Every operation is relaxed: it is indivisible, and orders nothing else.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicIsize, AtomicU32, AtomicU64, AtomicUsize};
+
+use super::stage::{Val, unit};
+use super::view::Grid;
+use crate::model::classes::Integer;
+use crate::model::{Builtin, Index, Max, Min, Number};
+
+/// An atomic accessor as a kernel sees it, and so the type of a helper function's parameter for one.
+#[derive(Clone, Copy)]
+pub struct AtomicView<T, I = usize>(pub(super) Grid, pub(super) PhantomData<(T, I)>);
+
+/// An element of an atomic accessor.
+#[repr(transparent)]
+pub struct Cell<T>(UnsafeCell<T>);
+
+impl<T, I: Index> ops::Index<I> for AtomicView<T, I> {
+    type Output = Cell<T>;
+
+    #[inline(always)]
+    fn index(&self, index: I) -> &Cell<T> {
+        // SAFETY: the element is in the region, which is touched only through cells while the kernel runs.
+        unsafe { &*self.0.locate(index) }
+    }
+}
+
+/// An operation that stores and returns what was there.
+#[derive(Clone, Copy)]
+pub enum Update<T> {
+    Add,
+    Sub,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Swap,
+    Replace(T),
+}
+
+/// A number that every device can update atomically: one of 32 or 64 bits.
+#[diagnostic::on_unimplemented(message = "`{Self}` cannot be atomic", note = "use a number of 32 or 64 bits")]
+pub trait AtomicNumber: Number {
+    #[doc(hidden)]
+    fn load(cell: &Cell<Self>) -> Self;
+    #[doc(hidden)]
+    fn update(cell: &Cell<Self>, update: Update<Self>, value: Self) -> Self;
+}
+
+macro_rules! integers {
+    ($($rust:ty => $atomic:ty),*) => {$(
+        impl AtomicNumber for $rust {
+            #[inline(always)]
+            fn load(cell: &Cell<Self>) -> Self {
+                // SAFETY: the cell is aligned to its size, and is only accessed atomically.
+                unsafe { <$atomic>::from_ptr(cell.0.get()) }.load(Relaxed)
+            }
+
+            #[inline(always)]
+            fn update(cell: &Cell<Self>, update: Update<Self>, value: Self) -> Self {
+                // SAFETY: as above.
+                let atomic = unsafe { <$atomic>::from_ptr(cell.0.get()) };
+                match update {
+                    Update::Add => atomic.fetch_add(value, Relaxed),
+                    Update::Sub => atomic.fetch_sub(value, Relaxed),
+                    Update::Min => atomic.fetch_min(value, Relaxed),
+                    Update::Max => atomic.fetch_max(value, Relaxed),
+                    Update::And => atomic.fetch_and(value, Relaxed),
+                    Update::Or => atomic.fetch_or(value, Relaxed),
+                    Update::Xor => atomic.fetch_xor(value, Relaxed),
+                    Update::Swap => atomic.swap(value, Relaxed),
+                    Update::Replace(old) => atomic.compare_exchange(old, value, Relaxed, Relaxed).unwrap_or_else(|now| now),
+                }
+            }
+        }
+    )*};
+}
+integers!(i32 => AtomicI32, i64 => AtomicI64, isize => AtomicIsize, u32 => AtomicU32, u64 => AtomicU64, usize => AtomicUsize);
+
+macro_rules! floats {
+    ($($rust:ty => $atomic:ty),*) => {$(
+        impl AtomicNumber for $rust {
+            #[inline(always)]
+            fn load(cell: &Cell<Self>) -> Self {
+                // SAFETY: the cell is aligned to its size, and is only accessed atomically.
+                Self::from_bits(unsafe { <$atomic>::from_ptr(cell.0.get().cast()) }.load(Relaxed))
+            }
+
+            #[inline(always)]
+            fn update(cell: &Cell<Self>, update: Update<Self>, value: Self) -> Self {
+                let next = |bits| {
+                    let now = Self::from_bits(bits);
+                    let next = match update {
+                        Update::Add => now + value,
+                        Update::Sub => now - value,
+                        Update::Min => Min::apply(now, value),
+                        Update::Max => Max::apply(now, value),
+                        Update::Swap => value,
+                        Update::Replace(old) if old.to_bits() == bits => value,
+                        Update::Replace(_) => now,
+                        Update::And | Update::Or | Update::Xor => unreachable!("these take integers"),
+                    };
+                    Some(next.to_bits()).filter(|&next| next != bits)
+                };
+                // SAFETY: as above.
+                let atomic = unsafe { <$atomic>::from_ptr(cell.0.get().cast()) };
+                Self::from_bits(atomic.fetch_update(Relaxed, Relaxed, next).unwrap_or_else(|now| now))
+            }
+        }
+    )*};
+}
+floats!(f32 => AtomicU32, f64 => AtomicU64);
+
+macro_rules! updates {
+    ($($name:ident: $update:ident where $class:ident;)*) => {
+        impl<T: AtomicNumber> Cell<T> {$(
+            #[inline(always)]
+            pub fn $name(&self, value: T) -> T where T: $class {
+                T::update(self, Update::$update, value)
+            }
+        )*}
+
+        #[allow(missing_docs, reason = "each stands for the cell's method of its name")]
+        impl<T: AtomicNumber> Val<Cell<T>> {$(
+            pub fn $name(self, value: Val<T>) -> Val<T> where T: $class {
+                self.raw().atomic(stringify!($name), &[value.raw()]).typed()
+            }
+        )*}
+    };
+}
+updates! {
+    fetch_add: Add where Number;
+    fetch_sub: Sub where Number;
+    fetch_min: Min where Number;
+    fetch_max: Max where Number;
+    fetch_and: And where Integer;
+    fetch_or: Or where Integer;
+    fetch_xor: Xor where Integer;
+    swap: Swap where Number;
+}
+
+impl<T: AtomicNumber> Cell<T> {
+    #[inline(always)]
+    pub fn load(&self) -> T {
+        T::load(self)
+    }
+
+    #[inline(always)]
+    pub fn store(&self, value: T) {
+        self.swap(value);
+    }
+
+    /// Stores `new` if the cell has the bits of `current`, and returns what it held.
+    #[inline(always)]
+    pub fn compare_and_swap(&self, current: T, new: T) -> T {
+        T::update(self, Update::Replace(current), new)
+    }
+}
+
+#[allow(missing_docs, reason = "each stands for the cell's method of its name")]
+impl<T: AtomicNumber> Val<Cell<T>> {
+    pub fn load(self) -> Val<T> {
+        self.raw().atomic("load", &[]).typed()
+    }
+
+    pub fn store(self, value: Val<T>) -> Val<()> {
+        self.swap(value);
+        unit()
+    }
+
+    pub fn compare_and_swap(self, current: Val<T>, new: Val<T>) -> Val<T> {
+        self.raw().atomic("compare_and_swap", &[current.raw(), new.raw()]).typed()
+    }
+}

@@ -1,0 +1,242 @@
+//! What a kernel can capture, and how that travels: as 8-byte words.
+//!
+//! Invariant: `pack`, `declare` and `bind` go through the captures in the same order, so all three
+//! agree on the position of each word and the number of each accessor.
+
+use std::marker::PhantomData;
+
+use super::accessor::{Atomic, Chunks, Read, Reduction, Scattered, Write};
+use super::atomic::{AtomicNumber, AtomicView};
+use super::cpu::{Folder, Frame};
+use super::ir::{Accessor, Expr, Fold, Role};
+use super::reducer::{self, Reducer};
+use super::stage::recorder::{define, with};
+use super::stage::{Handle, Raw};
+use super::view::{Accumulator, AnyIndex, ChunksView, View, ViewMut};
+use crate::model::{Element, ElementType, Index, Scalar};
+
+/// A value that a kernel can have as a constant or capture as a copy.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot use a value of type `{Self}`",
+    note = "it can use `bool`, numbers of at most 64 bits, arrays of numbers, and structs with `#[derive(Element)]`"
+)]
+pub trait Plain: bytemuck::NoUninit {
+    /// Its layout.
+    const LAYOUT: ElementType;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Element> Plain for T {
+    const LAYOUT: ElementType = T::TYPE;
+}
+
+impl Plain for bool {
+    const LAYOUT: ElementType = ElementType::Scalar(Scalar::Bool);
+}
+
+/// What a kernel of the command `'g` can capture.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot capture a value of type `{Self}`",
+    note = "it can capture accessors, `bool`, numbers, arrays of numbers, and structs with `#[derive(Element)]`",
+    note = "put other data in a `Buffer`, and capture an accessor such as `h.read(&buffer)`"
+)]
+pub trait Capture<'g> {
+    /// How many words it takes.
+    const WORDS: usize;
+    /// Whether it holds a reduction.
+    const REDUCES: bool = false;
+    /// What the body sees, where writable accessors are indexed by `Rule`.
+    type View<Rule>;
+
+    /// Fills the first `WORDS` words.
+    fn pack(self, words: &mut [u64]);
+
+    /// Records it, and lists the CPU code of its reductions.
+    fn declare(folders: &mut Vec<Folder>) -> Raw;
+
+    /// # Safety
+    /// The frame's next words were packed from this type, and its slots are bound to memory.
+    unsafe fn bind<Rule>(frame: &mut Frame) -> Self::View<Rule>;
+
+    /// The view for the item in `lane`.
+    ///
+    /// # Safety
+    /// `bound` came from `bind`, the lane exists, and the last item's view is gone.
+    #[inline(always)]
+    unsafe fn for_item<Rule>(bound: &Self::View<Rule>, _lane: usize) -> Self::View<Rule> {
+        // SAFETY: views own nothing, and `bound` itself is never used as one.
+        unsafe { std::ptr::read(bound) }
+    }
+}
+
+fn take_words(count: usize) -> usize {
+    with(|recorder| {
+        recorder.words += count;
+        recorder.words - count
+    })
+}
+
+fn declare_value(layout: ElementType, words: usize) -> Raw {
+    let word = take_words(words);
+    with(|recorder| recorder.ir.captures.push((word, layout.into())));
+    Raw::of(define(layout.into(), Expr::Capture(word)))
+}
+
+fn declare_accessor(element: ElementType, dimensions: usize, role: Role, fold: Option<Fold>) -> Raw {
+    let word = take_words(1);
+    let accessor = with(|recorder| {
+        recorder.ir.accessors.push(Accessor { name: "", word, element, dimensions, role, fold });
+        recorder.ir.accessors.len() - 1
+    });
+    match role {
+        Role::Chunks => Handle::Chunks(accessor, declare_value(usize::TYPE, 1).id()).raw(),
+        _ => Handle::Accessor(accessor).raw(),
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Plain> Capture<'_> for T {
+    const WORDS: usize = size_of::<T>().div_ceil(8);
+    type View<Rule> = T;
+
+    #[inline(always)]
+    fn pack(self, words: &mut [u64]) {
+        bytemuck::cast_slice_mut(words)[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&self));
+    }
+
+    fn declare(_: &mut Vec<Folder>) -> Raw {
+        declare_value(T::LAYOUT, Self::WORDS)
+    }
+
+    #[inline(always)]
+    unsafe fn bind<Rule>(frame: &mut Frame) -> T {
+        // SAFETY: the caller's promise.
+        unsafe { frame.value() }
+    }
+}
+
+macro_rules! accessors {
+    ($($name:ident<$class:ident> => $view:ident<$($rule:ty)?>, $role:ident;)*) => {$(
+        impl<'g, T: $class, I: Index> Capture<'g> for $name<'g, T, I> {
+            const WORDS: usize = 1;
+            type View<Rule> = $view<T, I $(, $rule)?>;
+
+            #[inline(always)]
+            fn pack(self, words: &mut [u64]) {
+                words[0] = self.slot() as u64;
+            }
+
+            fn declare(_: &mut Vec<Folder>) -> Raw {
+                declare_accessor(T::TYPE, I::DIMENSIONS, Role::$role, None)
+            }
+
+            #[inline(always)]
+            unsafe fn bind<Rule>(frame: &mut Frame) -> Self::View<Rule> {
+                // SAFETY: the caller's promise.
+                $view(unsafe { frame.grid::<T, I>(Role::$role) }, PhantomData)
+            }
+        }
+    )*};
+}
+accessors! {
+    Read<Element> => View<>, Read;
+    Write<Element> => ViewMut<Rule>, Write;
+    Scattered<Element> => ViewMut<AnyIndex>, Scattered;
+    Atomic<AtomicNumber> => AtomicView<>, Atomic;
+}
+
+impl<'g, T: Element> Capture<'g> for Chunks<'g, T> {
+    const WORDS: usize = 2;
+    type View<Rule> = ChunksView<T, Rule>;
+
+    #[inline(always)]
+    fn pack(self, words: &mut [u64]) {
+        (self.whole, self.len).pack(words);
+    }
+
+    fn declare(_: &mut Vec<Folder>) -> Raw {
+        declare_accessor(T::TYPE, 1, Role::Chunks, None)
+    }
+
+    #[inline(always)]
+    unsafe fn bind<Rule>(frame: &mut Frame) -> Self::View<Rule> {
+        // SAFETY: the caller's promise.
+        unsafe { ChunksView(frame.grid::<T, usize>(Role::Chunks), frame.value(), PhantomData) }
+    }
+}
+
+impl<'g, T: Element, Op: Reducer<T>> Capture<'g> for Reduction<'g, T, Op> {
+    const WORDS: usize = 1;
+    const REDUCES: bool = true;
+    type View<Rule> = Accumulator<T, Op>;
+
+    #[inline(always)]
+    fn pack(self, words: &mut [u64]) {
+        words[0] = self.slot() as u64;
+    }
+
+    fn declare(folders: &mut Vec<Folder>) -> Raw {
+        folders.push(Folder::of::<T, Op>(with(|recorder| recorder.words)));
+        declare_accessor(T::TYPE, 1, Role::Reduction, Some(reducer::record::<T, Op>()))
+    }
+
+    #[inline(always)]
+    unsafe fn bind<Rule>(frame: &mut Frame) -> Self::View<Rule> {
+        // SAFETY: the caller's promise.
+        Accumulator(unsafe { frame.lanes() }, PhantomData)
+    }
+
+    #[inline(always)]
+    unsafe fn for_item<Rule>(bound: &Self::View<Rule>, lane: usize) -> Self::View<Rule> {
+        // SAFETY: the lane exists.
+        Accumulator(unsafe { bound.0.add(lane) }, PhantomData)
+    }
+}
+
+impl Capture<'_> for () {
+    const WORDS: usize = 0;
+    type View<Rule> = ();
+
+    fn pack(self, _: &mut [u64]) {}
+
+    fn declare(_: &mut Vec<Folder>) -> Raw {
+        Raw::tuple(&[])
+    }
+
+    unsafe fn bind<Rule>(_: &mut Frame) {}
+}
+
+macro_rules! tuple_captures {
+    ($($name:ident $position:tt)*) => {
+        impl<'g, $($name: Capture<'g>),*> Capture<'g> for ($($name,)*) {
+            const WORDS: usize = 0 $(+ $name::WORDS)*;
+            const REDUCES: bool = false $(|| $name::REDUCES)*;
+            type View<Rule> = ($($name::View<Rule>,)*);
+
+            #[inline(always)]
+            fn pack(self, mut _words: &mut [u64]) {
+                $(
+                    self.$position.pack(_words);
+                    _words = &mut _words[$name::WORDS..];
+                )*
+            }
+
+            fn declare(folders: &mut Vec<Folder>) -> Raw {
+                Raw::tuple(&[$($name::declare(folders)),*])
+            }
+
+            #[inline(always)]
+            unsafe fn bind<Rule>(frame: &mut Frame) -> Self::View<Rule> {
+                // SAFETY: the caller's promise, for each part in the order of `pack`.
+                unsafe { ($($name::bind(frame),)*) }
+            }
+
+            #[inline(always)]
+            unsafe fn for_item<Rule>(bound: &Self::View<Rule>, lane: usize) -> Self::View<Rule> {
+                // SAFETY: the caller's promise.
+                unsafe { ($($name::for_item(&bound.$position, lane),)*) }
+            }
+        }
+    };
+}
+for_each_tuple!(tuple_captures);

@@ -1,0 +1,205 @@
+//! The reduction tree on the CPU. A tile's lanes are an array, so that the kernel's loop vectorises.
+//!
+//! Scratch memory holds, for each reduction in turn, one partial result for each tile of the tree.
+//! In a short range, whose tiles are shared among threads, the lanes of every tile follow.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::ptr::dangling_mut;
+
+use super::isa::{self, Entry, OUTPUTS, Routine};
+use super::loops::first_element;
+use super::runner::Runner;
+use super::with_memory;
+use crate::kernel::launch::Launch;
+use crate::kernel::reducer::Reducer;
+use crate::kernel::tiling::{LANES, Tiling};
+use crate::model::{Binding, Element};
+
+/// Something to do with the lanes of one reduction. The pointers are to values of its type.
+enum Step {
+    /// Sets these lanes to the identity.
+    Clear(Range<usize>),
+    /// Folds so many initialised lanes by halves, and stores the result.
+    Halve { used: usize, result: *mut u8 },
+    /// Folds so many values as one tile, and stores the result or folds it into what is there.
+    Total { values: *const u8, count: usize, result: *mut u8, onto: bool },
+}
+
+struct Steps<T, Op>(PhantomData<(T, Op)>);
+
+impl<T: Element, Op: Reducer<T>> Steps<T, Op> {
+    /// Folds the upper lanes into the first `half`. Lanes from `used` on would hold the identity.
+    #[inline(always)]
+    unsafe fn fold_half(lanes: *mut T, half: usize, used: usize) {
+        for lane in 0..half.min(used.saturating_sub(half)) {
+            // SAFETY: both lanes are below `used`, which the caller has initialised.
+            unsafe { *lanes.add(lane) = Op::combine(*lanes.add(lane), *lanes.add(lane + half)) };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn halve(lanes: *mut T, used: usize) -> T {
+        // SAFETY: the caller has initialised `used` lanes.
+        unsafe {
+            if used == LANES {
+                // With constant lengths this is straight-line vector code.
+                Self::fold_half(lanes, 128, LANES);
+                Self::fold_half(lanes, 64, LANES);
+                Self::fold_half(lanes, 32, LANES);
+                Self::fold_half(lanes, 16, LANES);
+                Self::fold_half(lanes, 8, LANES);
+                Self::fold_half(lanes, 4, LANES);
+                Self::fold_half(lanes, 2, LANES);
+                Self::fold_half(lanes, 1, LANES);
+            } else {
+                for level in (0..used.next_power_of_two().ilog2()).rev() {
+                    Self::fold_half(lanes, 1 << level, used);
+                }
+            }
+            if used == 0 { Op::identity() } else { *lanes }
+        }
+    }
+}
+
+impl<T: Element, Op: Reducer<T>> Routine for Steps<T, Op> {
+    type Job = Step;
+
+    #[inline(always)]
+    unsafe fn run(step: &Step, lanes: *mut u8, _: [*mut u8; OUTPUTS]) {
+        let lanes = lanes.cast::<T>();
+        // SAFETY: there are `LANES` lanes, and the step's pointers are as it describes them.
+        unsafe {
+            let (used, result, onto) = match *step {
+                Step::Clear(Range { start, end }) => {
+                    return (start..end).for_each(|lane| lanes.add(lane).write(Op::identity()));
+                }
+                Step::Halve { used, result } => (used, result, false),
+                Step::Total { values, count, result, onto } => {
+                    (0..count.min(LANES)).for_each(|lane| lanes.add(lane).write(Op::identity()));
+                    for row in std::slice::from_raw_parts(values.cast::<T>(), count).chunks(LANES) {
+                        for (lane, &value) in row.iter().enumerate() {
+                            *lanes.add(lane) = Op::combine(*lanes.add(lane), value);
+                        }
+                    }
+                    (count.min(LANES), result, onto)
+                }
+            };
+            let (total, result) = (Self::halve(lanes, used), result.cast::<T>());
+            result.write(if onto { Op::combine(*result, total) } else { total });
+        }
+    }
+}
+
+/// The code of one reduction's operator.
+#[derive(Debug)]
+pub struct Folder {
+    entry: Entry<Step>,
+    size: usize,
+    /// The word of the launch that holds the reduction's slot.
+    word: usize,
+}
+
+impl Folder {
+    pub(in crate::kernel) fn of<T: Element, Op: Reducer<T>>(word: usize) -> Self {
+        Self { entry: isa::wide::<Steps<T, Op>, Steps<T, Op>>(), size: size_of::<T>(), word }
+    }
+}
+
+impl Launch {
+    /// The size of one tile's lanes.
+    pub(super) fn lane_bytes(&self) -> usize {
+        self.program.code.folders.iter().map(|folder| LANES * folder.size).sum()
+    }
+
+    /// The size of all partial results.
+    pub(in crate::kernel) fn partial_bytes(&self, tiling: Tiling) -> usize {
+        self.program.code.folders.iter().map(|folder| tiling.partial_bytes(folder.size)).sum()
+    }
+
+    /// Takes a step in each reduction. `step` is given the address of its partial results.
+    #[inline(always)]
+    unsafe fn step(
+        &self,
+        tiling: Tiling,
+        mut lanes: *mut u8,
+        mut partials: *mut u8,
+        step: impl Fn(&Folder, *mut u8) -> Step,
+    ) {
+        for folder in &self.program.code.folders {
+            // SAFETY: the caller has the lanes of a tile, and the partial results.
+            unsafe {
+                isa::enter(folder.entry, &step(folder, partials), lanes, [dangling_mut(); OUTPUTS]);
+                (lanes, partials) = (lanes.add(LANES * folder.size), partials.add(tiling.partial_bytes(folder.size)));
+            }
+        }
+    }
+
+    /// Folds the first `used` lanes of a tile into its partial results.
+    #[inline(always)]
+    unsafe fn halve(&self, tiling: Tiling, tile: usize, used: usize, lanes: *mut u8, partials: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.step(tiling, lanes, partials, |folder, all| Step::Halve { used, result: all.add(tile * folder.size) })
+        }
+    }
+
+    /// Runs whole tiles of the tree, and stores their partial results.
+    pub(super) unsafe fn reduce(&self, runner: &Runner, tiles: Range<usize>, partials: *mut u8) {
+        let items = self.range.len();
+        let tiling = Tiling::of(items);
+        with_memory(self.lane_bytes(), |lanes| {
+            for tile in tiles {
+                let part = tile * tiling.tile_items()..items.min((tile + 1) * tiling.tile_items());
+                let used = part.len().min(LANES);
+                // SAFETY: the caller has these tiles. The lanes that their items use are cleared first.
+                unsafe {
+                    self.step(tiling, lanes, partials, |_, _| Step::Clear(0..used));
+                    runner.run(part, lanes);
+                    self.halve(tiling, tile, used, lanes, partials);
+                }
+            }
+        });
+    }
+
+    fn shared_lanes(&self, tiling: Tiling, tile: usize, scratch: *mut u8) -> *mut u8 {
+        scratch.wrapping_add(self.partial_bytes(tiling) + tile * self.lane_bytes())
+    }
+
+    /// Runs items of a short range, in which each item has a lane to itself.
+    pub(super) unsafe fn fill_lanes(&self, runner: &Runner, mut items: Range<usize>, scratch: *mut u8) {
+        let tiling = Tiling::of(self.range.len());
+        while !items.is_empty() {
+            let (tile, lane) = (items.start / LANES, items.start % LANES);
+            let (lanes, count) = (self.shared_lanes(tiling, tile, scratch), items.len().min(LANES - lane));
+            // SAFETY: the caller has these items, and so their lanes, which are cleared first.
+            unsafe {
+                self.step(tiling, lanes, scratch, |_, _| Step::Clear(lane..lane + count));
+                runner.run(items.start..items.start + count, lanes);
+            }
+            items.start += count;
+        }
+    }
+
+    /// Turns the lanes that [`Self::fill_lanes`] left into partial results.
+    pub(super) unsafe fn halve_lanes(&self, scratch: *mut u8) {
+        let items = self.range.len();
+        let tiling = Tiling::of(items);
+        for tile in 0..tiling.tiles {
+            let used = (items - tile * LANES).min(LANES);
+            // SAFETY: every item has run, and so has initialised its lane.
+            unsafe { self.halve(tiling, tile, used, self.shared_lanes(tiling, tile, scratch), scratch) };
+        }
+    }
+
+    /// Folds the partial results into the reductions' buffers.
+    pub(super) unsafe fn total(&self, bindings: &[Binding], partials: *mut u8) {
+        let tiling = Tiling::of(self.range.len());
+        let step = |folder: &Folder, values: *mut u8| {
+            let binding = &bindings[self.words[folder.word] as usize];
+            Step::Total { values, count: tiling.tiles, result: first_element(binding), onto: binding.mode.keeps() }
+        };
+        // SAFETY: every tile has stored its partial results, and each binding has one element.
+        with_memory(self.lane_bytes(), |lanes| unsafe { self.step(tiling, lanes, partials, step) });
+    }
+}

@@ -1,0 +1,189 @@
+//! The loop around a kernel's body. It is the only code compiled for each kernel, so it is kept small.
+
+use std::marker::PhantomData;
+use std::ptr::dangling_mut;
+
+use super::Folder;
+use super::isa::{self, Entry, OUTPUTS, Routine};
+use crate::kernel::capture::Capture;
+use crate::kernel::closure::{Style, conjure};
+use crate::kernel::ir::Role;
+use crate::kernel::launch::Launch;
+use crate::kernel::program::Kind;
+use crate::kernel::tiling::LANES;
+use crate::kernel::view::Grid;
+use crate::model::{Binding, Index, Region};
+
+/// Consecutive items of a launch, in row-major order.
+///
+/// Whoever runs it promises what [`Launch::run`] asks, that the items are in the range, that the
+/// lanes are initialised, that each output is the first element of its binding, and that the job is
+/// `checked` unless all its indices are proved in bounds.
+pub(super) struct Job {
+    pub words: *const u64,
+    pub bindings: *const Binding,
+    pub range: *const Region,
+    /// The index of the first item.
+    pub first: [usize; 3],
+    /// Its lane.
+    pub lane: usize,
+    pub count: usize,
+    pub checked: bool,
+}
+
+/// The address of the first element of a binding's region.
+#[inline(always)]
+pub(super) fn first_element(binding: &Binding) -> *mut u8 {
+    binding.base.wrapping_add(binding.offset(binding.region.start).wrapping_mul(binding.size))
+}
+
+/// Whether accessors in this role are passed as outputs, while there is room.
+#[inline(always)]
+pub(super) fn is_output(role: Role) -> bool {
+    matches!(role, Role::Write | Role::Chunks)
+}
+
+/// Hands out a job's words and memory to its captures. Its counters are constants once it is inlined.
+pub struct Frame {
+    words: *const u64,
+    bindings: *const Binding,
+    lanes: *mut u8,
+    outputs: [*mut u8; OUTPUTS],
+    next_output: usize,
+    next_accessor: usize,
+    checked: bool,
+}
+
+impl Frame {
+    /// # Safety
+    /// The next words were packed from a `T`.
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn value<T>(&mut self) -> T {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let value = self.words.cast::<T>().read_unaligned();
+            self.words = self.words.add(size_of::<T>().div_ceil(8));
+            value
+        }
+    }
+
+    /// # Safety
+    /// The next word is the slot of an accessor with this element, index and role.
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn grid<T, I: Index>(&mut self, role: Role) -> Grid {
+        // SAFETY: the caller's promise; `refine` has found the slot among the bindings.
+        let binding = unsafe { &*self.bindings.add(self.value()) };
+        let first = if is_output(role) && self.next_output < OUTPUTS {
+            self.next_output += 1;
+            self.outputs[self.next_output - 1]
+        } else {
+            let offset = binding.offset(I::from_axes(binding.region.start).to_axes(0));
+            binding.base.cast::<T>().wrapping_add(offset).cast()
+        };
+        self.next_accessor += 1;
+        Grid::new(binding, first, self.next_accessor - 1, self.checked)
+    }
+
+    /// # Safety
+    /// The next word is the slot of a reduction of `T`.
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn lanes<T>(&mut self) -> *mut T {
+        let lanes = self.lanes.cast();
+        self.next_accessor += 1;
+        // SAFETY: the caller's promise; the lanes of the reductions lie one after another.
+        unsafe { (self.words, self.lanes) = (self.words.add(1), self.lanes.add(LANES * size_of::<T>())) };
+        lanes
+    }
+}
+
+const NEVER: u8 = 0;
+const ALWAYS: u8 = 1;
+const AS_ASKED: u8 = 2;
+
+/// The loop for one kernel. `CHECKS` says when it checks indices.
+struct Loop<S, C, Body, const CHECKS: u8>(PhantomData<(S, C, Body)>);
+
+impl<'g, S, C, Body, const CHECKS: u8> Routine for Loop<S, C, Body, CHECKS>
+where
+    S: Style,
+    C: Capture<'g>,
+    Body: Fn(C::View<S::Rule>, S::Parameter) + Copy,
+{
+    type Job = Job;
+
+    #[inline(always)]
+    unsafe fn run(job: &Job, lanes: *mut u8, outputs: [*mut u8; OUTPUTS]) {
+        let checked = if CHECKS == AS_ASKED { job.checked } else { CHECKS == ALWAYS };
+        let next_output = if S::DIMENSIONS == 0 { OUTPUTS } else { 0 };
+        let Job { words, bindings, .. } = *job;
+        let mut frame = Frame { words, bindings, lanes, outputs, next_output, next_accessor: 0, checked };
+        // SAFETY: the job's words were packed from `C`, by a draft that had a `Body`.
+        let (views, body, Region { start, end }) = unsafe { (C::bind(&mut frame), conjure::<Body>(), *job.range) };
+        if S::DIMENSIONS == 0 {
+            return body(views, S::parameter(&frame, [0; 3]));
+        }
+        let ([mut plane, mut row, mut column], mut lane, mut left) = (job.first, job.lane, job.count);
+        loop {
+            let mut run = left;
+            if S::DIMENSIONS > 1 && end[2] - column < run {
+                run = end[2] - column;
+            }
+            if C::REDUCES && LANES - lane < run {
+                run = LANES - lane;
+            }
+            let mut k = 0;
+            while k < run {
+                // SAFETY: the run ends with the lanes, and each call consumes its views.
+                body(unsafe { C::for_item(&views, lane + k) }, S::parameter(&frame, [plane, row, column + k]));
+                k += 1;
+            }
+            (left, lane, column) = (left - run, (lane + run) % LANES, column + run);
+            if left == 0 {
+                return;
+            }
+            if S::DIMENSIONS > 1 && column == end[2] {
+                (row, column) = (row + 1, start[2]);
+                if S::DIMENSIONS > 2 && row == end[1] {
+                    (plane, row) = (plane + 1, start[1]);
+                }
+            }
+        }
+    }
+}
+
+/// A kernel's code for this processor.
+#[derive(Debug)]
+pub(in crate::kernel) struct Code {
+    pub(super) checked: Entry<Job>,
+    /// For items whose indices are all proved in bounds.
+    pub(super) proved: Entry<Job>,
+    /// One for each reduction.
+    pub folders: Vec<Folder>,
+}
+
+impl Code {
+    pub fn of<'g, S, C, Body>(folders: Vec<Folder>) -> Self
+    where
+        S: Style,
+        C: Capture<'g>,
+        Body: Fn(C::View<S::Rule>, S::Parameter) + Copy,
+    {
+        let checked = isa::narrow::<Loop<S, C, Body, ALWAYS>, Loop<S, C, Body, AS_ASKED>>();
+        let proved = if const { matches!(S::KIND, Kind::Single) } {
+            checked
+        } else {
+            isa::wide::<Loop<S, C, Body, NEVER>, Loop<S, C, Body, AS_ASKED>>()
+        };
+        Self { checked, proved, folders }
+    }
+
+    /// # Safety
+    /// As for [`Launch::run`], of a single task with no reduction.
+    #[inline(always)]
+    pub(super) unsafe fn run_single(&self, launch: &Launch, bindings: &[Binding]) {
+        let (words, bindings, range) = (launch.words.as_ptr(), bindings.as_ptr(), &raw const launch.range);
+        let job = Job { words, bindings, range, first: [0; 3], lane: 0, count: 1, checked: true };
+        // SAFETY: the caller's promise. A single task takes no outputs.
+        unsafe { isa::enter(self.checked, &job, dangling_mut(), [dangling_mut(); OUTPUTS]) }
+    }
+}

@@ -1,0 +1,172 @@
+//! Runs a launch on the CPU: whole on one thread, or tile by tile on many.
+//!
+//! Invariant: however the tiles are shared out, each lane of the reduction tree folds its items in order.
+
+mod fold;
+mod isa;
+mod loops;
+mod runner;
+mod stream;
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use smallvec::SmallVec;
+
+pub use fold::Folder;
+pub(super) use loops::Code;
+pub use loops::Frame;
+use runner::Runner;
+
+use super::fault::Fault;
+use super::launch::Launch;
+use super::program::Kind;
+use super::tiling::{LANES, Tiling};
+use crate::model::Binding;
+
+/// How a launch is divided among threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Split {
+    /// How many times all tiles are run, each time followed by [`Launch::finish`].
+    pub phases: usize,
+    /// How many tiles there are; at least one.
+    pub tiles: usize,
+    /// How many consecutive items each has. The last may have fewer.
+    pub tile_items: usize,
+    /// The size of the memory that the tiles share.
+    pub scratch_bytes: usize,
+}
+
+/// A cache line of uninitialised memory.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[allow(dead_code, reason = "reached through pointers")] [MaybeUninit<u8>; 64]);
+
+/// Calls `f` with 64-aligned memory, which is on the stack unless it is large.
+#[inline(never)]
+fn with_memory<R>(bytes: usize, f: impl FnOnce(*mut u8) -> R) -> R {
+    let mut lines = SmallVec::<[Line; 128]>::new();
+    lines.reserve_exact(bytes.div_ceil(64));
+    f(lines.as_mut_ptr().cast())
+}
+
+/// The size of the tiles that threads take. In a short range they are parts of the tree's tiles,
+/// since a few items can be a lot of work.
+#[inline]
+fn tile_items(items: usize) -> usize {
+    let part = items.div_ceil(64).next_power_of_two();
+    if part < LANES { part } else { Tiling::of(items).tile_items() }
+}
+
+impl Launch {
+    /// Runs the launch on this thread.
+    ///
+    /// # Safety
+    /// `bindings` have been through [`Self::refine`], and point to host memory that nothing else
+    /// writes meanwhile, nor reads where they write.
+    #[inline]
+    pub unsafe fn run(&self, bindings: &[Binding]) -> Result<(), Fault> {
+        // SAFETY: the caller's promise. The memory has the sizes that `reduce` and `total` ask for.
+        self.catching(bindings, || unsafe {
+            if self.program.reduces() {
+                let tiling = Tiling::of(self.range.len());
+                with_memory(self.partial_bytes(tiling), |partials| {
+                    self.reduce(&Runner::new(self, bindings, true), 0..tiling.tiles, partials);
+                    self.total(bindings, partials);
+                });
+            } else if self.program.kind == Kind::Single {
+                self.program.code.run_single(self, bindings);
+            } else {
+                Runner::new(self, bindings, true).run(0..self.range.len(), std::ptr::dangling_mut());
+            }
+        })
+    }
+
+    /// How to divide the launch among threads. The tiles depend on the range alone.
+    pub fn split(&self, _bindings: &[Binding]) -> Split {
+        let items = self.range.len();
+        let (tiling, tile_items) = (Tiling::of(items), tile_items(items));
+        let lanes = if tile_items < LANES { tiling.tiles * self.lane_bytes() } else { 0 };
+        let tiles = items.div_ceil(tile_items).max(1);
+        Split { phases: 1, tiles, tile_items, scratch_bytes: self.partial_bytes(tiling) + lanes }
+    }
+
+    /// Runs some tiles of one phase. Large outputs go straight to memory, past the caches.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], but other threads may run other tiles of this phase. `scratch` is
+    /// 64-aligned, has the size that [`Self::split`] gives, and is the same for the whole launch.
+    pub unsafe fn run_tiles(
+        &self,
+        bindings: &[Binding],
+        phase: usize,
+        tiles: Range<usize>,
+        scratch: *mut u8,
+    ) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_part(bindings, phase, tiles, scratch, true) }
+    }
+
+    /// Like [`Self::run_tiles`], but leaves the outputs in the caches for a kernel that follows.
+    ///
+    /// # Safety
+    /// As for [`Self::run_tiles`].
+    pub unsafe fn run_tiles_cached(
+        &self,
+        bindings: &[Binding],
+        phase: usize,
+        tiles: Range<usize>,
+        scratch: *mut u8,
+    ) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_part(bindings, phase, tiles, scratch, false) }
+    }
+
+    unsafe fn run_part(
+        &self,
+        bindings: &[Binding],
+        _phase: usize,
+        tiles: Range<usize>,
+        scratch: *mut u8,
+        stream: bool,
+    ) -> Result<(), Fault> {
+        let items = self.range.len();
+        let tile_items = tile_items(items);
+        let part = tiles.start * tile_items..items.min(tiles.end * tile_items);
+        let runner = Runner::new(self, bindings, stream);
+        // SAFETY: the caller's promise. `split` made room for the partials, and for the lanes of a short range.
+        self.catching(bindings, || unsafe {
+            if !self.program.reduces() {
+                runner.run(part, std::ptr::dangling_mut());
+            } else if tile_items < LANES {
+                self.fill_lanes(&runner, part, scratch);
+            } else {
+                self.reduce(&runner, tiles, scratch);
+            }
+        })
+    }
+
+    /// Ends a phase.
+    ///
+    /// # Safety
+    /// As for [`Self::run_tiles`]. Every tile of the phase has run without a fault, and this thread
+    /// has synchronised with those that ran them.
+    pub unsafe fn finish(&self, bindings: &[Binding], _phase: usize, scratch: *mut u8) -> Result<(), Fault> {
+        if !self.program.reduces() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise; the tiles have left their partials or their lanes in `scratch`.
+        self.catching(bindings, || unsafe {
+            if tile_items(self.range.len()) < LANES {
+                self.halve_lanes(scratch);
+            }
+            self.total(bindings, scratch);
+        })
+    }
+
+    #[inline(always)]
+    fn catching(&self, bindings: &[Binding], work: impl FnOnce()) -> Result<(), Fault> {
+        catch_unwind(AssertUnwindSafe(work)).map_err(|payload| self.caught(payload, bindings))
+    }
+}

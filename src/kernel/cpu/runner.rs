@@ -1,0 +1,138 @@
+//! Chooses, for each stretch of items, between the checked loop, the proved loop and streaming.
+
+use std::ops::Range;
+use std::ptr::dangling_mut;
+
+use super::isa::{self, OUTPUTS};
+use super::loops::{Job, first_element, is_output};
+use super::stream;
+use crate::kernel::facts::Reach;
+use crate::kernel::launch::Launch;
+use crate::kernel::tiling::LANES;
+use crate::model::{Binding, Region};
+
+/// With fewer items than this, checking each index is quicker than a proof.
+const WORTH_A_PROOF: usize = 32;
+
+/// Which items are proved to stay in bounds.
+enum Proved {
+    None,
+    Within(Region),
+    All,
+}
+
+pub(super) struct Runner<'a> {
+    pub launch: &'a Launch,
+    pub bindings: &'a [Binding],
+    proved: Proved,
+    streams: bool,
+}
+
+impl<'a> Runner<'a> {
+    #[inline]
+    pub fn new(launch: &'a Launch, bindings: &'a [Binding], may_stream: bool) -> Self {
+        if launch.range.len() < WORTH_A_PROOF {
+            return Self { launch, bindings, proved: Proved::None, streams: false };
+        }
+        Self {
+            launch,
+            bindings,
+            proved: prove(launch, bindings),
+            streams: may_stream && stream::pays(launch, bindings),
+        }
+    }
+
+    /// Runs the items at these row-major positions.
+    ///
+    /// # Safety
+    /// As for [`Launch::run`]. No other thread has these items, and their `lanes` are initialised.
+    #[inline]
+    pub unsafe fn run(&self, items: Range<usize>, lanes: *mut u8) {
+        // SAFETY: the caller's promise, and the proof.
+        unsafe {
+            match &self.proved {
+                _ if items.is_empty() => {}
+                Proved::None => self.enter(self.bindings, items, lanes, true),
+                Proved::All if !self.streams => self.enter(self.bindings, items, lanes, false),
+                Proved::All => self.run_rows(items, lanes, &self.launch.range),
+                Proved::Within(inner) => self.run_rows(items, lanes, inner),
+            }
+        }
+    }
+
+    /// Runs each row as a stretch inside `inner`, and checked stretches on either side.
+    unsafe fn run_rows(&self, mut items: Range<usize>, lanes: *mut u8, inner: &Region) {
+        while !items.is_empty() {
+            let [plane, row, column] = self.index(items.start);
+            let crosses =
+                (inner.start[0]..inner.end[0]).contains(&plane) && (inner.start[1]..inner.end[1]).contains(&row);
+            let (end, proved) = match column {
+                _ if !crosses || column >= inner.end[2] => (self.launch.range.end[2], false),
+                _ if column < inner.start[2] => (inner.start[2], false),
+                _ => (inner.end[2], true),
+            };
+            let stretch = items.start..items.end.min(items.start + (end - column));
+            items.start = stretch.end;
+            // SAFETY: the caller's promise. A proved stretch lies in one row of `inner`.
+            unsafe {
+                if proved && self.streams {
+                    stream::run(self, stretch, lanes);
+                } else {
+                    self.enter(self.bindings, stretch, lanes, !proved);
+                }
+            }
+        }
+        if self.streams {
+            stream::fence();
+        }
+    }
+
+    /// The index of the item at a row-major position.
+    #[inline]
+    pub fn index(&self, position: usize) -> [usize; 3] {
+        let (start, [_, rows, columns]) = (self.launch.range.start, self.launch.range.extent());
+        if position < columns {
+            return [start[0], start[1], start[2] + position];
+        }
+        let row = position / columns;
+        let plane = if row < rows { 0 } else { row / rows };
+        [start[0] + plane, start[1] + row - plane * rows, start[2] + position % columns]
+    }
+
+    /// # Safety
+    /// As for [`Self::run`], with at least one item. Unless `checked`, they stay inside `bindings`.
+    #[inline]
+    pub unsafe fn enter(&self, bindings: &[Binding], items: Range<usize>, lanes: *mut u8, checked: bool) {
+        let Launch { program, words, range } = self.launch;
+        let mut outputs = [dangling_mut(); OUTPUTS];
+        for (output, access) in outputs.iter_mut().zip(program.accesses.iter().filter(|access| is_output(access.role)))
+        {
+            let first = first_element(&bindings[self.launch.slot(access)]);
+            *output = if first.is_null() { dangling_mut() } else { first };
+        }
+        let (first, lane, count) = (self.index(items.start), items.start % LANES, items.len());
+        let job = Job { words: words.as_ptr(), bindings: bindings.as_ptr(), range, first, lane, count, checked };
+        // SAFETY: the caller's promise.
+        unsafe { isa::enter(if checked { program.code.checked } else { program.code.proved }, &job, lanes, outputs) }
+    }
+}
+
+/// Tries the whole range and then, for a stencil that tests for the edges itself, its interior.
+fn prove(launch: &Launch, bindings: &[Binding]) -> Proved {
+    let Launch { program, words, range } = launch;
+    if program.bounds.doubts(range, words, bindings) == 0 {
+        return Proved::All;
+    }
+    let offsets = program.accesses.iter().flat_map(|access| access.reach).map(|reach| match reach {
+        Reach::Item { low, high, .. } => low.unsigned_abs().max(high.unsigned_abs()),
+        _ => 0,
+    });
+    let margin = offsets.fold(1, usize::max);
+    let mut inner = *range;
+    for axis in 3 - program.dimensions..3 {
+        (inner.start[axis], inner.end[axis]) =
+            (range.start[axis].saturating_add(margin), range.end[axis].saturating_sub(margin));
+    }
+    let pays = !inner.is_empty() && inner.extent()[2] >= WORTH_A_PROOF;
+    if pays && program.bounds.doubts(&inner, words, bindings) == 0 { Proved::Within(inner) } else { Proved::None }
+}

@@ -1,0 +1,174 @@
+//! The IR's statements as C++. Each value is a constant of its exact type, so nothing is promoted.
+
+use super::{Pieces, Record, types};
+use crate::kernel::ir::{Block, Check, Expr, Id, Place, Root, Statement, Step, Type};
+use crate::model::Scalar;
+
+/// Writes the statements of one function.
+pub struct Writer<'a> {
+    pieces: &'a Pieces<'a>,
+    /// The statement that leaves the function after a fault.
+    exit: String,
+    depth: usize,
+    text: String,
+}
+
+fn list(values: &[Id]) -> String {
+    values.iter().map(|id| format!("v{id}")).collect::<Vec<_>>().join(", ")
+}
+
+impl<'a> Writer<'a> {
+    pub fn write(pieces: &'a Pieces<'a>, block: &Block, exit: String) -> String {
+        let mut writer = Self { pieces, exit, depth: 0, text: String::new() };
+        writer.block(block);
+        writer.text
+    }
+
+    fn line(&mut self, line: impl std::fmt::Display) {
+        self.text += &format!("{:1$}{line}\n", "", 4 * self.depth);
+    }
+
+    fn ty(&self, id: Id) -> &'a Type {
+        &self.pieces.program.ir.values[id].ty
+    }
+
+    fn scalar(&self, id: Id) -> Scalar {
+        self.ty(id).scalar().expect("operands are primitives")
+    }
+
+    fn block(&mut self, block: &Block) {
+        self.depth += 1;
+        block.iter().for_each(|statement| self.statement(statement));
+        self.depth -= 1;
+    }
+
+    fn nested(&mut self, before: impl std::fmt::Display, block: &Block, after: impl std::fmt::Display) {
+        self.line(format_args!("{before}{{"));
+        self.block(block);
+        self.line(format_args!("}}{after}"));
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        match statement {
+            Statement::Define(id) => self.define(*id),
+            Statement::Store(place, value) => self.line(format_args!("{} = v{value};", self.place(place))),
+            Statement::Combine(accessor, value) => {
+                let prefix = self.pieces.prefix;
+                self.line(format_args!(
+                    "lane.a{accessor} = {prefix}_combine{accessor}{{p}}(lane.a{accessor}, v{value});"
+                ));
+            }
+            Statement::Check(check) => self.check(check),
+            Statement::If(condition, then, otherwise) => {
+                self.nested(format_args!("if (v{condition}) "), then, "");
+                if !otherwise.is_empty() {
+                    self.nested("else ", otherwise, "");
+                }
+            }
+            Statement::Loop(body) => self.nested("for (;;) ", body, ""),
+            Statement::For(counter, body) => {
+                let Expr::Counter { start, end, inclusive } = self.pieces.program.ir.values[*counter].expr else {
+                    unreachable!("a loop has a counter")
+                };
+                let (ty, v) = (self.scalar(*counter), format!("v{counter}"));
+                // The counter must not step past an inclusive end, which may be the type's last value.
+                let header = if inclusive {
+                    format!("for ({ty} {v} = v{start}, more = {v} <= v{end}; more; more = {v} < v{end}, {v} += more) ")
+                } else {
+                    format!("for ({ty} {v} = v{start}; {v} < v{end}; {v}++) ")
+                };
+                self.nested(header, body, "");
+            }
+            Statement::Labelled(label, body) => self.nested("", body, format_args!(" end{label}:;")),
+            Statement::Leave(label) => self.line(format_args!("goto end{label};")),
+        }
+    }
+
+    fn define(&mut self, id: Id) {
+        let (ty, name) = (self.ty(id), types::name(self.ty(id)));
+        let value = match &self.pieces.program.ir.values[id].expr {
+            Expr::Variable => return self.line(format_args!("{name} v{id};")),
+            Expr::Capture(word) => return self.line(format_args!("const {name}& v{id} = p.c{word};")),
+            Expr::Repeat(value) => {
+                self.line(format_args!("{name} v{id};"));
+                return self.line(format_args!("for (u64 k = 0; k < {}; k++) v{id}.e[k] = v{value};", ty.parts()));
+            }
+            Expr::Constant(bits) => types::literal(*bits, self.scalar(id)),
+            Expr::Item(axis) => format!("item.i{axis}"),
+            Expr::Extent(accessor, axis) => format!("p.a{accessor}_extent{axis}"),
+            Expr::Merged(variable, _) => format!("v{variable}"),
+            Expr::Apply(op, operands) => {
+                let scalar = self.scalar(operands[0]);
+                let fixed = [
+                    ("$T", scalar.to_string()),
+                    ("$U", types::unsigned(scalar.size())),
+                    ("$W", types::unsigned(scalar.size().max(4))),
+                    ("$B", (8 * scalar.size()).to_string()),
+                    ("$f", if scalar == Scalar::F32 { "f" } else { "" }.into()),
+                ];
+                let operands = ["$0", "$1", "$2"].into_iter().zip(operands.iter().map(|id| format!("v{id}")));
+                let fill = |text: String, (from, to): (&str, String)| text.replace(from, &to);
+                format!("({name})({})", fixed.into_iter().chain(operands).fold(op.template(scalar).into(), fill))
+            }
+            Expr::Cast(from) if self.scalar(*from).is_float() && !self.scalar(id).is_float() => {
+                format!("sy_saturating_cast<{name}, {}>(v{from})", types::unsigned(ty.size()))
+            }
+            Expr::Cast(from) => format!("({name})v{from}"),
+            Expr::Aggregate(parts) if matches!(ty, Type::Array(..)) => format!("{{{{{}}}}}", list(parts)),
+            Expr::Aggregate(parts) => format!("{{{}}}", list(parts)),
+            Expr::Load(place) => self.place(place),
+            Expr::Atomic(op, place, operands) => {
+                let operands: String = operands.iter().map(|id| format!(", v{id}")).collect();
+                format!("sy_{op}<{}>(&{}{operands})", types::unsigned(ty.size()), self.place(place))
+            }
+            Expr::Operand | Expr::Counter { .. } => unreachable!("these have no `Define`"),
+        };
+        self.line(format_args!("const {name} v{id} = {value};"));
+    }
+
+    fn place(&self, place: &Place) -> String {
+        let (mut text, mut ty) = match &place.root {
+            Root::Value(id) => (format!("v{id}"), self.ty(*id).clone()),
+            Root::Element(accessor, index) => {
+                let text = if self.pieces.holds(*accessor) {
+                    format!("item.a{accessor}")
+                } else {
+                    let index: Vec<_> = index.iter().map(|id| format!("v{id}")).collect();
+                    format!("a{accessor}[{}]", self.pieces.offset(*accessor, &index))
+                };
+                (text, self.pieces.program.ir.accessors[*accessor].element.into())
+            }
+        };
+        for step in &place.path {
+            let (member, position) = match (*step, &ty) {
+                (Step::Index(id), _) => (format!(".e[v{id}]"), 0),
+                (Step::Part(position), Type::Array(..)) => (format!(".e[{position}]"), position),
+                (Step::Part(position), _) => (format!(".m{position}"), position),
+            };
+            (text, ty) = (text + &member, ty.part(position).clone());
+        }
+        text
+    }
+
+    fn check(&mut self, check: &Check) {
+        let (fails, record, subject, details) = match check {
+            Check::Element(accessor, _) | Check::Below(.., Some(accessor))
+                if !self.pieces.variant.checks(*accessor) =>
+            {
+                return;
+            }
+            Check::Element(accessor, index) => {
+                let outside = |(id, axis)| format!("v{id} - p.a{accessor}_start{axis} >= p.a{accessor}_extent{axis}");
+                let axes: Vec<_> = index.iter().zip(3 - index.len()..).map(outside).collect();
+                (axes.join(" || "), Record::Outside, *accessor, "0, ".repeat(3 - index.len()) + &list(index))
+            }
+            Check::Below(index, len, accessor) => {
+                let record = if accessor.is_some() { Record::OutsideChunk } else { Record::OutsideArray };
+                (format!("v{index} >= v{len}"), record, accessor.unwrap_or(0), format!("v{index}, v{len}, 0"))
+            }
+            Check::That(condition, message) => (format!("!v{condition}"), Record::Message, *message, "0, 0, 0".into()),
+        };
+        let (kind, exit) = (record as u32, self.exit.clone());
+        self.line(format_args!("if ({fails}) {{ sy_fault(p.faults, {kind}, {subject}, {details}); {exit} }}"));
+    }
+}

@@ -1,0 +1,141 @@
+//! A launch as GPUs take it: one C++ source for NVRTC and hipRTC, and one block of parameters.
+//!
+//! Invariant: the source depends only on the program, the [`Variant`] and the warp's width.
+
+mod body;
+mod parameters;
+mod pieces;
+mod types;
+
+pub use pieces::Pieces;
+
+use super::bounds::Accessors;
+use super::fault::{Escape, Fault};
+use super::launch::Launch;
+use super::program::Kind;
+use super::tiling::{LANES, Tiling};
+use crate::model::{Binding, Region};
+
+/// What selects a program's source. It never depends on a captured value, except through a proof.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Variant {
+    /// The accessors whose indices are not proved in bounds.
+    checked: Accessors,
+    /// Whether positions, indices and strides need more than 31 bits.
+    wide: bool,
+}
+
+/// What a GPU lends to a launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Gpu {
+    /// How many multiprocessors it has.
+    pub multiprocessors: u32,
+    /// Device memory of [`Launch::gpu_scratch_bytes`] bytes, uninitialised and 64-aligned.
+    pub scratch: *mut u8,
+    /// Zeroed device words, which each launch leaves zeroed.
+    pub counters: *mut u32,
+    /// A device word that does not hold `ticket`. The first thread to fault swaps that in.
+    pub fault_claim: *mut u32,
+    /// 64 bytes of mapped host memory. A fault makes the first word nonzero.
+    pub fault_record: *mut u8,
+    /// See `fault_claim`.
+    pub ticket: u32,
+}
+
+/// The dimensions of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// Blocks in the grid; at least one.
+    pub blocks: [u32; 3],
+    /// Threads in a block.
+    pub threads: [u32; 3],
+    /// Dynamic shared memory for each block.
+    pub shared_bytes: u32,
+}
+
+/// What the first word of a fault's record says that the others are.
+#[derive(Clone, Copy)]
+enum Record {
+    /// An accessor and three indices.
+    Outside = 1,
+    /// An accessor, a position and a length.
+    OutsideChunk,
+    /// Nothing, an index and a length.
+    OutsideArray,
+    /// The number of a message.
+    Message,
+}
+
+/// What a source starts with, for warps of `lanes` threads.
+pub fn prelude(lanes: u32) -> String {
+    format!("#define SY_LANES {lanes}\n{}", include_str!("prelude.h"))
+}
+
+impl Launch {
+    /// Which source this launch needs. `bindings` have been through [`Self::refine`].
+    pub fn variant(&self, bindings: &[Binding]) -> Variant {
+        let program = self.program;
+        let checked = if self.range.is_empty() { 0 } else { program.bounds.doubts(&self.range, &self.words, bindings) };
+        let large = |values: &[usize]| values.iter().any(|&value| value >= 1 << 31);
+        let large_accessor = program.ir.accessors.iter().any(|accessor| {
+            let Binding { region: Region { end, .. }, stride, .. } = &bindings[self.words[accessor.word] as usize];
+            accessor.dimensions > 1 && (large(end) || large(&stride[3 - accessor.dimensions..]))
+        });
+        let large_range = program.dimensions > 1 && (large(&self.range.end) || large(&[self.range.len()]));
+        Variant { checked, wide: large_accessor || large_range }
+    }
+
+    /// The source of a kernel named `syclet_kernel`, for warps of `lanes` threads.
+    pub fn source(&self, variant: Variant, lanes: u32) -> String {
+        format!(
+            "{}{}\nextern \"C\" __global__ void __launch_bounds__(SY_BLOCK) syclet_kernel(const k_params p) {{\n    \
+             k_run(p, blockIdx.x, gridDim.x);\n}}\n",
+            prelude(lanes),
+            Pieces::new(self.program, variant, "k").source()
+        )
+    }
+
+    /// How many times the kernel is launched, one after another on one stream.
+    pub fn gpu_phases(&self) -> usize {
+        1
+    }
+
+    /// How much device memory the phases share.
+    pub fn gpu_scratch_bytes(&self, _bindings: &[Binding]) -> usize {
+        self.partial_bytes(Tiling::of(self.range.len()))
+    }
+
+    /// Appends the kernel's one parameter to `words`.
+    pub fn pack(
+        &self,
+        variant: Variant,
+        bindings: &[Binding],
+        gpu: &Gpu,
+        _phase: usize,
+        words: &mut Vec<u64>,
+    ) -> Shape {
+        let tiling = Tiling::of(self.range.len());
+        parameters::pack(self, variant, bindings, gpu, tiling, words);
+        let threads = if self.program.kind == Kind::Single && !self.program.reduces() { 1 } else { LANES as u32 };
+        Shape { blocks: [tiling.tiles as u32, 1, 1], threads: [threads, 1, 1], shared_bytes: 0 }
+    }
+
+    /// The fault that the launch has recorded.
+    ///
+    /// # Safety
+    /// `record` is the launch's [`Gpu::fault_record`], and the launch has finished.
+    pub unsafe fn decode_fault(&self, record: *const u8, bindings: &[Binding]) -> Fault {
+        // SAFETY: the caller's promise; a record is 64 aligned bytes.
+        let [kind, subject, a, b, c] = unsafe { record.cast::<[usize; 5]>().read_volatile() };
+        let is = |record: Record| kind as u32 == record as u32;
+        if is(Record::Outside) {
+            self.explain(&Escape::Outside { accessor: subject, index: [a, b, c] }, bindings)
+        } else if is(Record::OutsideChunk) {
+            self.explain(&Escape::OutsideChunk { accessor: subject, position: a, len: b }, bindings)
+        } else if is(Record::OutsideArray) {
+            Fault::new(None, format_args!("index out of bounds: the len is {b} but the index is {a}"))
+        } else {
+            Fault::new(None, self.program.ir.messages[subject])
+        }
+    }
+}

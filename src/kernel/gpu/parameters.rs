@@ -1,0 +1,149 @@
+//! A launch's block of parameters: one list gives both the C++ struct and the words that fill it.
+//!
+//! The list holds only what the variant's code uses, since batches carry many blocks.
+
+use super::{Gpu, Variant, types};
+use crate::kernel::ir::{Accessor, Role, Type};
+use crate::kernel::launch::Launch;
+use crate::kernel::program::{Kind, Program};
+use crate::kernel::tiling::Tiling;
+use crate::model::Binding;
+
+/// A member of the struct. Each starts a word. The numbers are of accessors, then of axes.
+#[derive(Clone, Copy)]
+enum Parameter<'a> {
+    Items,
+    Depth,
+    Tiles,
+    RangeStart(usize),
+    RangeExtent(usize),
+    Inverse(usize),
+    Base(usize),
+    Start(usize, usize),
+    Extent(usize, usize),
+    Stride(usize, usize),
+    Partials(usize),
+    Onto(usize),
+    Capture(usize, &'a Type),
+    Counter,
+    Faults,
+}
+
+#[inline(always)]
+fn list<'a>(program: &'a Program, variant: Variant, mut each: impl FnMut(Parameter<'a>)) {
+    if program.kind != Kind::Single {
+        [Parameter::Items, Parameter::Depth, Parameter::Tiles].into_iter().for_each(&mut each);
+    }
+    for axis in 3 - program.dimensions..3 {
+        each(Parameter::RangeStart(axis));
+        if axis > 3 - program.dimensions {
+            each(Parameter::RangeExtent(axis));
+            each(Parameter::Inverse(axis));
+        }
+    }
+    for (accessor, &Accessor { dimensions, role, .. }) in program.ir.accessors.iter().enumerate() {
+        each(Parameter::Base(accessor));
+        if role == Role::Reduction {
+            each(Parameter::Partials(accessor));
+            each(Parameter::Onto(accessor));
+            continue;
+        }
+        for axis in 3 - dimensions..3 {
+            if variant.checks(accessor) || program.accesses[accessor].measured {
+                each(Parameter::Start(accessor, axis));
+                each(Parameter::Extent(accessor, axis));
+            }
+            if axis < 2 {
+                each(Parameter::Stride(accessor, axis));
+            }
+        }
+    }
+    program.ir.captures.iter().for_each(|(word, ty)| each(Parameter::Capture(*word, ty)));
+    if program.reduces() {
+        each(Parameter::Counter);
+    }
+    if variant.may_fault(program) {
+        each(Parameter::Faults);
+    }
+}
+
+impl Variant {
+    /// Whether the code checks the indices of an accessor.
+    #[inline]
+    pub fn checks(self, accessor: usize) -> bool {
+        self.checked >> accessor & 1 == 1
+    }
+
+    /// Whether the code can record a fault.
+    #[inline]
+    pub fn may_fault(self, program: &Program) -> bool {
+        self.checked != 0 || program.has_other_checks
+    }
+}
+
+/// The members of the struct.
+pub fn declare(program: &Program, variant: Variant) -> String {
+    let pointer = |accessor: usize| types::name(&program.ir.accessors[accessor].element.into()) + "*";
+    let mut members = String::new();
+    list(program, variant, |parameter| {
+        let member = match parameter {
+            Parameter::Items => "u64 items".into(),
+            Parameter::Depth => "u64 depth".into(),
+            Parameter::Tiles => "u64 tiles".into(),
+            Parameter::RangeStart(axis) => format!("u64 start{axis}"),
+            Parameter::RangeExtent(axis) => format!("u64 extent{axis}"),
+            Parameter::Inverse(axis) => format!("u64 inverse{axis}"),
+            Parameter::Base(accessor) => format!("{} a{accessor}", pointer(accessor)),
+            Parameter::Start(accessor, axis) => format!("u64 a{accessor}_start{axis}"),
+            Parameter::Extent(accessor, axis) => format!("u64 a{accessor}_extent{axis}"),
+            Parameter::Stride(accessor, axis) => format!("u64 a{accessor}_stride{axis}"),
+            Parameter::Partials(accessor) => format!("{} a{accessor}_partials", pointer(accessor)),
+            Parameter::Onto(accessor) => format!("u64 a{accessor}_onto"),
+            Parameter::Capture(word, ty) => format!("alignas(8) {} c{word}", types::name(ty)),
+            Parameter::Counter => "u32* counter".into(),
+            Parameter::Faults => "sy_faults faults".into(),
+        };
+        members += &format!("    {member};\n");
+    });
+    if members.is_empty() { "    u64 unused;\n".into() } else { members }
+}
+
+/// Appends the struct's words.
+pub fn pack(launch: &Launch, variant: Variant, bindings: &[Binding], gpu: &Gpu, tiling: Tiling, words: &mut Vec<u64>) {
+    let (program, range, before) = (launch.program, &launch.range, words.len());
+    let binding = |accessor: usize| &bindings[launch.slot(&program.accesses[accessor])];
+    let mut partials = gpu.scratch.addr();
+    list(program, variant, |parameter| {
+        let word = match parameter {
+            Parameter::Items => range.len(),
+            Parameter::Depth => tiling.depth,
+            Parameter::Tiles => tiling.tiles,
+            Parameter::RangeStart(axis) => range.start[axis],
+            Parameter::RangeExtent(axis) => range.extent()[axis],
+            Parameter::Inverse(axis) => u32::MAX as usize / range.extent()[axis].max(1),
+            Parameter::Base(accessor) if program.accesses[accessor].role == Role::Reduction => {
+                binding(accessor).span().ptr.addr()
+            }
+            Parameter::Base(accessor) => binding(accessor).base.addr(),
+            Parameter::Start(accessor, axis) => binding(accessor).region.start[axis],
+            Parameter::Extent(accessor, axis) => binding(accessor).region.extent()[axis],
+            Parameter::Stride(accessor, axis) => binding(accessor).stride[axis],
+            Parameter::Partials(accessor) => {
+                let own = partials;
+                partials += tiling.partial_bytes(binding(accessor).size);
+                own
+            }
+            Parameter::Onto(accessor) => binding(accessor).mode.keeps().into(),
+            Parameter::Capture(_, ty) if ty.size() == 0 => 0,
+            Parameter::Capture(word, ty) => return words.extend(&launch.words[word..word + ty.size().div_ceil(8)]),
+            Parameter::Counter => gpu.counters.addr(),
+            Parameter::Faults => {
+                return words.extend([gpu.fault_claim.addr() as u64, gpu.fault_record.addr() as u64, gpu.ticket.into()]);
+            }
+        };
+        words.push(word as u64);
+    });
+    if words.len() == before {
+        words.push(0);
+    }
+}
