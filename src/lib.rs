@@ -1,4 +1,4 @@
-//! A SYCL-style task-graph runtime.
+#![doc = include_str!("../README.md")]
 
 // The macros name this crate by its public path.
 extern crate self as syclet;
@@ -8,9 +8,34 @@ mod model;
 #[doc(hidden)]
 pub mod kernel;
 
+mod plan;
+
 mod device;
 
 mod comm;
 
-pub use model::{Error, ErrorKind, Result};
+mod exec;
+
+mod inspect;
+
+mod runtime;
+
+mod api;
+
+pub use api::{Accessor, Buffer, Buffer2, Buffer3, Command, Event, Handler, HostRead, HostWrite, Queue, Task};
+pub use api::{View, ViewMut};
+pub use device::{Device, DeviceKind, Sim, SimFault};
+pub use inspect::{Dag, DagEdge, DagNode};
+pub use kernel::{Atomic, AtomicNumber, Chunks, ForEach, Read, Reducer, Reduction, Scattered, Single, Write};
+pub use model::{BitAnd, BitOr, BitXor, Builtin, Max, Min, Product, Sum};
+pub use model::{Element, Error, ErrorKind, Index, IntoRange, IntoRegion, Memory, Number, Optimisations, Real, Result};
+pub use petgraph;
+pub use plan::{Native, Reason};
 pub use syclet_macros::{Element, function, kernel, reducer};
+
+/// The names that most programs need.
+pub mod prelude {
+    pub use crate::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
+    pub use crate::{Buffer, Buffer2, Buffer3, Device, Element, Event, Handler, Memory, Native, Queue};
+    pub use syclet_macros::{kernel, reducer};
+}

@@ -2,7 +2,8 @@
 
 use std::any::Any;
 
-use crate::model::{Result, Span};
+use super::Engine;
+use crate::model::{Memory, Result, Span};
 
 /// Memory that is given back when this is dropped. Dropping never waits for a device.
 pub struct Allocation {
@@ -36,4 +37,41 @@ pub trait Copier: Send {
 
     /// How many copies have finished. Never blocks.
     fn finished(&mut self) -> Result<u64>;
+}
+
+/// The kinds of device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DeviceKind {
+    /// The host's cores, working in host memory.
+    Cpu,
+    /// An NVIDIA GPU.
+    Cuda,
+    /// An AMD GPU.
+    Hip,
+    /// A CPU device with a memory space of its own, for testing transfers and failures.
+    Sim,
+}
+
+impl DeviceKind {
+    /// Whether this is a CUDA or HIP device.
+    pub fn is_gpu(self) -> bool {
+        matches!(self, Self::Cuda | Self::Hip)
+    }
+}
+
+/// What each kind of device provides.
+pub trait Backend: Send + Sync {
+    /// Memory whose contents are unspecified. Every device can address `Host` and `Managed` memory
+    /// that it allocated, and so can the host.
+    fn allocate(&self, memory: Memory, bytes: usize) -> Result<Allocation>;
+
+    /// Lets this thread call the vendor's libraries on the device.
+    fn make_current(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn copier(&self) -> Result<Box<dyn Copier>>;
+
+    /// A new in-order queue of instructions.
+    fn engine(&self) -> Result<Box<dyn Engine>>;
 }

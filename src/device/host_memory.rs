@@ -1,44 +1,33 @@
 //! Host memory from the system allocator.
 
-use std::alloc::{Layout, alloc, dealloc};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Allocation;
 use crate::model::{Error, ErrorKind, Result};
 
 /// A cache line, and the widest vector.
-const ALIGNMENT: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
+const LINE: usize = 64;
+const PAGE: usize = 4096;
 
-struct Block(*mut u8, Layout);
-
-// SAFETY: the block is owned memory, which any thread may free.
-unsafe impl Send for Block {}
-// SAFETY: a shared block offers nothing.
-unsafe impl Sync for Block {}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        // SAFETY: `allocate` got this pointer with this layout.
-        unsafe { dealloc(self.0, self.1) }
-    }
-}
-
-/// Allocates `bytes` with undefined contents. The system commits large blocks as they are touched.
+/// Allocates `bytes` of zeros, on a cache line. The system commits large blocks as they are touched.
 pub fn allocate(bytes: usize) -> Result<Allocation> {
-    let refused = || Error::new(ErrorKind::OutOfMemory, format_args!("cannot allocate {bytes} bytes of host memory"));
-    let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| refused())?.pad_to_align();
-    // SAFETY: the layout is not empty.
-    let ptr = unsafe { alloc(layout) };
-    if ptr.is_null() {
-        return Err(refused());
-    }
+    // Large arrays start at different places in a page, or `a[i]` and `b[i]` would compete for one
+    // cache set and look to the processor like the same address.
+    static LARGE: AtomicUsize = AtomicUsize::new(0);
+    let stagger = if bytes >= 16 * PAGE { LARGE.fetch_add(9 * LINE, Ordering::Relaxed) % PAGE } else { 0 };
+
+    let mut block = bytemuck::try_zeroed_vec::<u8>(bytes.saturating_add(stagger + 2 * LINE))
+        .map_err(|()| Error::new(ErrorKind::OutOfMemory, format_args!("the host cannot allocate {bytes} bytes")))?;
+    let start = block.as_mut_ptr();
+    let ptr = start.wrapping_add(start.align_offset(LINE) + stagger);
     #[cfg(target_os = "linux")]
-    if bytes >= 2 * HUGE_PAGE {
+    {
+        const HUGE_PAGE: usize = 2 << 20;
         let skipped = ptr.align_offset(HUGE_PAGE);
-        // SAFETY: the range is inside the block, and the advice changes no contents.
-        unsafe {
-            libc::madvise(ptr.add(skipped).cast(), (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE)
-        };
+        if let whole @ 1.. = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE {
+            // SAFETY: the range is inside the block, and the advice changes no contents.
+            unsafe { libc::madvise(ptr.add(skipped).cast(), whole, libc::MADV_HUGEPAGE) };
+        }
     }
-    Ok(Allocation::new(ptr, Block(ptr, layout)))
+    Ok(Allocation::new(ptr, block))
 }

@@ -1,0 +1,215 @@
+//! A command group while it is being declared.
+//!
+//! The lifetime `'g` is a brand: each group has its own, so an accessor's slot number can only ever
+//! be looked up in the bindings of the command that it was declared for.
+
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell, RefMut};
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use super::Buffer;
+use crate::device::Device;
+use crate::kernel::{Read, Write};
+use crate::model::{Element, Error, Index, IntoRegion, Mode, Region, Result, Space};
+use crate::plan::{Exchange, Instruction, Label, TaskKind, Work};
+use crate::runtime::QueueState;
+
+/// What the group has declared so far.
+pub(super) struct Group {
+    pub instruction: Instruction,
+    /// The first misuse. `submit` returns it.
+    error: Option<Error>,
+    commands: u32,
+}
+
+/// Declares what one command reads and writes, and makes the command. See [`Queue::submit`](super::Queue::submit).
+pub struct Handler<'g> {
+    group: RefCell<Group>,
+    pub(super) queue: &'g QueueState,
+    _brand: PhantomData<fn(&'g ()) -> &'g ()>,
+}
+
+/// The work of a command group, which its closure returns.
+#[must_use = "a command group returns its command"]
+pub struct Command<'g> {
+    work: Work,
+    kind: &'static str,
+    name: Option<Cow<'static, str>>,
+    _brand: PhantomData<fn(&'g ()) -> &'g ()>,
+}
+
+impl Command<'_> {
+    /// Gives the command a name, for errors and graphs.
+    #[inline]
+    pub fn named(mut self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+}
+
+thread_local! {
+    /// The group whose closure this thread is running, for `within` to find.
+    static OPEN: Cell<Option<NonNull<RefCell<Group>>>> = const { Cell::new(None) };
+}
+
+impl Group {
+    #[cold]
+    fn refuse(&mut self, error: Error) {
+        self.error.get_or_insert(error);
+    }
+}
+
+impl<'g> Handler<'g> {
+    #[inline]
+    #[track_caller]
+    pub(super) fn new(queue: &'g QueueState) -> Self {
+        let group = Group { instruction: Instruction::new(Label::here("submit")), error: None, commands: 0 };
+        Self { group: RefCell::new(group), queue, _brand: PhantomData }
+    }
+
+    /// Runs the user's closure.
+    #[inline]
+    pub(super) fn run(&self, group: impl FnOnce(&Self) -> Command<'g>) -> Command<'g> {
+        let outer = scopeguard::guard(OPEN.replace(Some(NonNull::from(&self.group))), |outer| OPEN.set(outer));
+        if outer.is_some() {
+            self.refuse(Error::usage("it is inside another command group: submit one after the other"));
+        }
+        group(self)
+    }
+
+    /// The instruction that the group amounts to.
+    #[inline]
+    pub(super) fn finish(&mut self, command: Command<'g>) -> Result<&mut Instruction> {
+        let Group { instruction, error, .. } = self.group.get_mut();
+        if matches!(&command.work, Work::Task(task) if task.kind == TaskKind::Host) {
+            instruction.operands.iter_mut().for_each(|operand| operand.place(Space::HOST));
+        }
+        (instruction.work, instruction.label.kind, instruction.label.name) = (command.work, command.kind, command.name);
+        match error.take() {
+            Some(error) => Err(error.context(&instruction.label)),
+            None => Ok(instruction),
+        }
+    }
+
+    /// The device of the queue that the group is submitted to.
+    pub fn device(&self) -> &Device {
+        &self.queue.lanes.device
+    }
+
+    /// Declares that the command reads `buffer`.
+    #[inline]
+    pub fn read<T: Element, I: Index>(&self, buffer: &Buffer<T, I>) -> Read<'g, T, I> {
+        Read::new(self.declare(buffer, Mode::Read))
+    }
+
+    /// Declares that the command writes `buffer`. Elements that it does not assign keep their values;
+    /// where it provably assigns all, the old ones are not brought to the device.
+    #[inline]
+    pub fn write<T: Element, I: Index>(&self, buffer: &Buffer<T, I>) -> Write<'g, T, I> {
+        Write::new(self.declare(buffer, Mode::Write))
+    }
+
+    /// Declares that the command reads and writes `buffer`.
+    #[inline]
+    pub fn read_write<T: Element, I: Index>(&self, buffer: &Buffer<T, I>) -> Write<'g, T, I> {
+        self.write(buffer)
+    }
+
+    /// Declares that a task assigns every element of `buffer`, so that the old values are not brought
+    /// to it. An element that it leaves alone has an unspecified value afterwards.
+    #[inline]
+    pub fn overwrite<T: Element, I: Index>(&self, buffer: &Buffer<T, I>) -> Write<'g, T, I> {
+        Write::new(self.declare(buffer, Mode::Overwrite))
+    }
+
+    /// Adds a use of all of `buffer` on the queue's device, and returns its slot.
+    #[inline]
+    pub(super) fn declare<T: Element, I: Index>(&self, buffer: &Buffer<T, I>, mode: Mode) -> usize {
+        let group = &mut *self.group.borrow_mut();
+        if let Some(error) = &buffer.error {
+            group.refuse(error.clone());
+        }
+        let extent = I::from_axes(buffer.extent).to_axes(1);
+        group.instruction.declare(&buffer.storage, buffer.origin, Region::of(extent), mode, self.device().space())
+    }
+
+    /// The bindings so far, for a command to check and adjust those of its own accessors.
+    #[inline]
+    pub(super) fn instruction(&self) -> RefMut<'_, Instruction> {
+        RefMut::map(self.group.borrow_mut(), |group| &mut group.instruction)
+    }
+
+    /// Makes `submit` fail, unless it is failing already.
+    #[cold]
+    pub(super) fn refuse(&self, error: Error) {
+        self.group.borrow_mut().refuse(error);
+    }
+
+    /// Has the command run on a communication lane.
+    pub(super) fn exchange(&self, exchange: Box<dyn Exchange>) {
+        self.instruction().exchange = Some(exchange);
+    }
+
+    /// The group's one command.
+    #[inline]
+    pub(super) fn command(&self, kind: &'static str, work: Work) -> Command<'g> {
+        let group = &mut *self.group.borrow_mut();
+        group.commands += 1;
+        if group.commands > 1 {
+            group.refuse(Error::usage("the group makes more than one command: give each its own submit"));
+        }
+        Command { work, kind, name: None, _brand: PhantomData }
+    }
+}
+
+/// A [`Read`] or [`Write`] accessor of the group `'g`.
+pub trait Accessor<'g, T, I>: sealed::Slot {}
+
+pub(super) mod sealed {
+    pub trait Slot {
+        fn slot_number(&self) -> usize;
+    }
+}
+
+/// Narrows the binding in `slot` of the open group.
+#[track_caller]
+pub(super) fn narrow<I: Index>(slot: usize, range: impl IntoRegion<I>) {
+    let open = OPEN.get().expect("`within` narrows an accessor inside its command group, not later in a task");
+    // SAFETY: `Handler::run` keeps the pointer in this thread's variable only while it borrows the group.
+    let group = unsafe { open.as_ref() };
+    let Some(whole) = group.borrow().instruction.bindings.get(slot).map(|binding| binding.region) else { return };
+    let part = range.into_region(&whole);
+    let group = &mut *group.borrow_mut();
+    if whole.contains(&part) {
+        group.instruction.bindings[slot].region = part;
+    } else {
+        let (storage, [part, whole]) = (group.instruction.operands[slot].storage(), [part, whole].map(|r| r.display(I::DIMENSIONS)));
+        group.refuse(Error::usage(format_args!("within({part}) is out of range for {whole} of {storage}")));
+    }
+}
+
+macro_rules! accessors {
+    ($($accessor:ident)*) => {$(
+        impl<T: Element, I: Index> $accessor<'_, T, I> {
+            /// Narrows the accessor to `range`, so that the command waits only for what overlaps that.
+            /// Unlike a slice, it keeps the buffer's coordinates.
+            #[must_use]
+            #[track_caller]
+            pub fn within(self, range: impl IntoRegion<I>) -> Self {
+                narrow(self.slot(), range);
+                self
+            }
+        }
+
+        impl<'g, T: Element, I: Index> Accessor<'g, T, I> for $accessor<'g, T, I> {}
+
+        impl<T: Element, I: Index> sealed::Slot for $accessor<'_, T, I> {
+            #[inline]
+            fn slot_number(&self) -> usize {
+                self.slot()
+            }
+        }
+    )*};
+}
+accessors!(Read Write);

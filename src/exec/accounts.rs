@@ -1,0 +1,111 @@
+//! What each queue has pending, and the failures that it has still to report.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::DeviceLanes;
+use crate::model::Error;
+
+/// How many different causes one report names.
+const MOST_CAUSES: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AccountId(u32);
+
+#[derive(Default)]
+pub struct Account {
+    pub pending: usize,
+    /// Why commands failed, by serial, for their events.
+    pub failed: HashMap<u64, Error>,
+    /// The causes since the queue was last waited on, and whether a waiter has been given each.
+    causes: Vec<(Error, bool)>,
+    /// The queue was dropped with commands pending, which still need its lanes.
+    abandoned: Option<Arc<DeviceLanes>>,
+    /// The queue and all its events are gone.
+    closed: bool,
+}
+
+impl Account {
+    /// Whether it has nothing pending, and no failure that nobody has seen.
+    pub fn is_settled(&self) -> bool {
+        self.pending == 0 && self.causes.iter().all(|(_, seen)| *seen)
+    }
+}
+
+#[derive(Default)]
+pub struct Accounts(slab::Slab<Account>);
+
+/// The first cause, with any others after it.
+fn summary(mut causes: impl Iterator<Item = Error>) -> Option<Error> {
+    let first = causes.next()?;
+    let others: String = causes.map(|cause| format!("\nalso failed: {cause}")).collect();
+    Some(if others.is_empty() { first } else { Error::new(first.kind(), format_args!("{first}{others}")) })
+}
+
+fn report(error: &Error) {
+    eprintln!("syclet: a command failed, and nothing waited for it: {error}");
+}
+
+impl Accounts {
+    pub fn open(&mut self) -> AccountId {
+        AccountId(self.0.insert(Account::default()) as u32)
+    }
+
+    #[inline]
+    pub fn get(&mut self, id: AccountId) -> &mut Account {
+        &mut self.0[id.0 as usize]
+    }
+
+    #[inline]
+    pub fn retire(&mut self, id: AccountId, serial: u64, failure: Option<&Error>) {
+        let account = self.get(id);
+        account.pending -= 1;
+        if let Some(error) = failure {
+            account.failed.insert(serial, error.clone());
+            let causes = &mut account.causes;
+            if causes.iter().all(|(cause, _)| cause != error) {
+                if causes.len() == MOST_CAUSES {
+                    causes.retain(|(_, seen)| !seen);
+                }
+                if causes.len() < MOST_CAUSES {
+                    causes.push((error.clone(), false));
+                    if account.abandoned.is_some() {
+                        report(error);
+                    }
+                }
+            }
+        }
+        if account.closed && account.pending == 0 {
+            self.0.remove(id.0 as usize);
+        }
+    }
+
+    /// Notes that a waiter has been given `error`, so it is not reported again at the end.
+    #[cold]
+    pub fn mark_seen(&mut self, error: &Error) {
+        let causes = self.0.iter_mut().flat_map(|(_, account)| &mut account.causes);
+        causes.filter(|(cause, _)| cause == error).for_each(|(_, seen)| *seen = true);
+    }
+
+    /// Takes the failures since the last call: all, or only those that no waiter has been given.
+    #[inline]
+    pub fn take_failures(&mut self, id: AccountId, seen_too: bool) -> Option<Error> {
+        let causes = std::mem::take(&mut self.get(id).causes);
+        causes.iter().for_each(|(cause, _)| self.mark_seen(cause));
+        summary(causes.into_iter().filter(|(_, seen)| seen_too || !seen).map(|(cause, _)| cause))
+    }
+
+    /// Prints the failures that nobody has seen, now and from now on.
+    pub fn abandon(&mut self, id: AccountId, lanes: Arc<DeviceLanes>) {
+        self.take_failures(id, false).inspect(report);
+        let account = self.get(id);
+        account.abandoned = (account.pending > 0).then_some(lanes);
+    }
+
+    pub fn close(&mut self, id: AccountId) {
+        match self.get(id) {
+            Account { pending: 0, .. } => drop(self.0.remove(id.0 as usize)),
+            account => account.closed = true,
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Threads for host tasks, which may block.
+//!
+//! As many tasks run at once as there are cores. When some wait their turn and none has started for
+//! a while, the running ones may be waiting for those, so the limit rises.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use crossbeam::utils::CachePadded;
+
+use super::Executor;
+use super::standby::{Lull, Standby};
+use crate::device::Role;
+use crate::plan::Instruction;
+
+/// What threads read without the rank's lock.
+#[derive(Default)]
+pub struct Hosts {
+    has_ready: CachePadded<AtomicBool>,
+}
+
+pub struct HostQueue {
+    executor: Weak<Executor>,
+    shared: Arc<Hosts>,
+    ready: VecDeque<Box<Instruction>>,
+    threads: Vec<Standby>,
+    resting: Vec<usize>,
+    /// Threads that are awake and have no task.
+    seeking: usize,
+    limit: usize,
+    started: u64,
+    /// `started`, the time and the process's CPU time when the supervisor last saw a change.
+    last_change: Option<(u64, Instant, Duration)>,
+    supervisor: Standby,
+}
+
+impl HostQueue {
+    pub fn new(executor: &Weak<Executor>, shared: &Arc<Hosts>) -> Self {
+        let weak = executor.clone();
+        let supervise = move |_| weak.upgrade().is_some_and(|executor| executor.lock().dispatch.hosts.supervise());
+        Self {
+            executor: executor.clone(),
+            shared: shared.clone(),
+            ready: VecDeque::new(),
+            threads: Vec::new(),
+            resting: Vec::new(),
+            seeking: 0,
+            limit: super::pool::cores(),
+            started: 0,
+            last_change: None,
+            supervisor: Standby::new("syclet tasks".into(), supervise),
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, instruction: Box<Instruction>) {
+        self.ready.push_back(instruction);
+        self.shared.has_ready.store(true, Ordering::Release);
+        self.staff();
+    }
+
+    /// Keeps the rule that while a task is ready, a thread is seeking it or the supervisor is armed.
+    #[inline]
+    fn staff(&mut self) {
+        if self.seeking > 0 || self.ready.is_empty() {
+            return;
+        }
+        if self.threads.len() - self.resting.len() < self.limit {
+            let index = self.resting.pop().unwrap_or_else(|| self.hire());
+            if self.threads[index].summon() {
+                self.seeking += 1;
+                return;
+            }
+            self.resting.push(index);
+        }
+        self.supervisor.arm();
+    }
+
+    fn hire(&mut self) -> usize {
+        let (executor, index) = (self.executor.clone(), self.threads.len());
+        self.threads.push(Standby::new("syclet task".into(), move |_| {
+            executor.upgrade().inspect(|executor| run_tasks(executor, index));
+            false
+        }));
+        index
+    }
+
+    /// Raises the limit if the queue has stalled: fast if the process is idle, so that its tasks are
+    /// blocked, and slowly if they may just be long. Returns whether to look again.
+    fn supervise(&mut self) -> bool {
+        if self.ready.is_empty() {
+            self.last_change = None;
+            return false;
+        }
+        let now = (self.started, Instant::now(), cpu_time::ProcessTime::now().as_duration());
+        match self.last_change {
+            Some((started, time, cpu)) if started == self.started => {
+                let (stalled, running) = (now.1 - time, self.threads.len() - self.resting.len());
+                if now.2 - cpu < stalled / 4 {
+                    self.limit = 2 * running;
+                } else if stalled > Duration::from_micros(200) * running as u32 + Duration::from_millis(2) {
+                    self.limit = running + 1;
+                }
+                self.limit = self.limit.max(super::pool::cores());
+                self.staff();
+            }
+            _ => self.last_change = Some(now),
+        }
+        true
+    }
+}
+
+/// Runs tasks until there has been none for a while. The thread counts as seeking when it starts.
+fn run_tasks(executor: &Executor, index: usize) {
+    let mut finished = Vec::new();
+    let mut state = executor.lock();
+    let mut rested = false;
+    loop {
+        let queue = &mut state.dispatch.hosts;
+        let Some(mut instruction) = queue.ready.pop_front() else {
+            if rested || queue.seeking > 1 {
+                queue.seeking -= 1;
+                queue.resting.push(index);
+                queue.limit = (queue.threads.len() - queue.resting.len()).max(super::pool::cores());
+                return;
+            }
+            drop(state);
+            let mut lull = Lull::default();
+            while !rested && !executor.hosts.has_ready.load(Ordering::Acquire) {
+                rested = lull.spin() > Lull::SPIN;
+            }
+            state = executor.lock();
+            continue;
+        };
+        queue.shared.has_ready.store(!queue.ready.is_empty(), Ordering::Release);
+        queue.started += 1;
+        queue.seeking -= 1;
+        queue.staff();
+        drop(state);
+
+        // SAFETY: it was released, so what it follows has finished; a task only hands out addresses.
+        unsafe { instruction.run_here() };
+        finished.push(instruction);
+        state = executor.retire_with(&mut finished, |dispatch| dispatch.hosts.seeking += 1);
+        if !state.dispatch.lanes.fresh.is_empty() {
+            executor.follow_up(state, Role::Waiter);
+            state = executor.lock();
+        }
+        rested = false;
+    }
+}

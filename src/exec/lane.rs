@@ -1,0 +1,268 @@
+//! A lane: one engine's queue, and the thread that stands by for it.
+//!
+//! Any thread may step a lane, one at a time. Invariant: from the moment a lane is given work until
+//! its engine reports none, it is on the busy list and its standby is armed.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
+
+use crossbeam::utils::CachePadded;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::standby::{Call, Lull, Standby};
+use super::{Dispatch, Executor, Target};
+use crate::device::{Device, DeviceKind, Engine, Role, Step, Tray};
+use crate::model::{Id, Result, Space};
+use crate::plan::{Edge, Instruction, Work};
+
+/// Lanes that have new work, and that the current thread should step.
+pub type Fresh = SmallVec<[Arc<Lane>; 4]>;
+
+struct Driver {
+    engine: Box<dyn Engine>,
+    tray: Tray,
+}
+
+pub struct Lane {
+    index: u32,
+    in_order: bool,
+    driver: CachePadded<Mutex<Driver>>,
+    /// Something has happened that the engine has not been shown. Changed under the rank's lock.
+    mail: AtomicBool,
+    /// It is on the busy list. Changed under the rank's lock.
+    busy: AtomicBool,
+    /// A waiter has stepped it since the standby last looked.
+    attended: AtomicBool,
+    patience: AtomicUsize,
+    standby: Standby,
+}
+
+impl Lane {
+    /// Adds a lane to `executor`. It lasts as long as it is busy or someone holds it.
+    pub fn new(executor: &Arc<Executor>, name: &str, engine: Box<dyn Engine>) -> Arc<Self> {
+        let mut state = executor.lock();
+        let slots = &mut state.dispatch.lanes.slots;
+        let index = slots.iter().position(|slot| slot.lane.strong_count() == 0).unwrap_or_else(|| {
+            slots.push(Slot::default());
+            slots.len() - 1
+        });
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            slots[index] = Slot { lane: this.clone(), ..Slot::default() };
+            let (this, executor) = (this.clone(), Arc::downgrade(executor));
+            let duty = move |call| this.upgrade().zip(executor.upgrade()).is_some_and(|(lane, on)| lane.serve(&on, call));
+            Self {
+                index: index as u32,
+                in_order: engine.is_in_order(),
+                driver: Mutex::new(Driver { engine, tray: Tray::default() }).into(),
+                mail: AtomicBool::new(false),
+                busy: AtomicBool::new(false),
+                attended: AtomicBool::new(false),
+                patience: AtomicUsize::new(0),
+                standby: Standby::new(format!("syclet {name}"), duty),
+            }
+        })
+    }
+
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    #[inline]
+    pub fn target(&self) -> Target {
+        Target::Lane { index: self.index, in_order: self.in_order }
+    }
+
+    /// Steps the lane for a thread that will keep doing so, which lets the standby rest.
+    #[inline]
+    pub(super) fn attend(&self, executor: &Executor, fresh: &mut Fresh) -> Step {
+        if !self.busy.load(Acquire) {
+            return Step::Idle;
+        }
+        if !self.attended.load(Relaxed) {
+            self.attended.store(true, Relaxed);
+        }
+        self.step(executor, Role::Waiter, fresh)
+    }
+
+    /// Gives the engine its new work, steps it once, and retires what it has finished.
+    pub(super) fn step(&self, executor: &Executor, role: Role, fresh: &mut Fresh) -> Step {
+        let driver = if role == Role::Worker { Some(self.driver.lock()) } else { self.driver.try_lock() };
+        let Some(mut driver) = driver else { return Step::Waiting };
+        let Driver { engine, tray } = &mut *driver;
+        if self.mail.load(Acquire) {
+            self.collect(&mut executor.lock().dispatch, tray);
+        }
+        let mut step = engine.step(role, tray);
+        self.patience.store(engine.patience(), Relaxed);
+        if step == Step::NeedsWorker {
+            self.standby.summon();
+        }
+        let finished = !tray.finished.is_empty();
+        if finished || (step == Step::Idle && self.busy.load(Relaxed)) {
+            let dispatch = &mut executor.retire_with(&mut tray.finished, |_| {}).dispatch;
+            if std::mem::take(&mut dispatch.lanes.overtaken) {
+                self.collect(dispatch, tray);
+                for instruction in &mut tray.ready {
+                    instruction.failure.clone_from(&dispatch.schedule.node(instruction.id).failure);
+                }
+            }
+            fresh.extend(dispatch.lanes.fresh.drain(..));
+            if step == Step::Idle && tray.ready.is_empty() && !self.mail.load(Relaxed) {
+                self.busy.store(false, Relaxed);
+                dispatch.lanes.busy.retain(|lane| lane.index != self.index);
+            } else if finished || step == Step::Idle {
+                step = Step::Progress;
+            }
+        }
+        step
+    }
+
+    fn collect(&self, dispatch: &mut Dispatch, tray: &mut Tray) {
+        let slot = &mut dispatch.lanes.slots[self.index as usize];
+        tray.ready.append(&mut slot.ready);
+        tray.urged.append(&mut slot.urged);
+        self.mail.store(false, Relaxed);
+    }
+
+    /// The standby's duty. Returns whether it left work to a waiter.
+    fn serve(&self, executor: &Executor, call: Call) -> bool {
+        if self.attended.swap(false, Relaxed) && call == Call::Armed {
+            return self.busy.load(Acquire);
+        }
+        let mut lull = Lull::default();
+        loop {
+            let mut fresh = Fresh::new();
+            let step = self.step(executor, Role::Worker, &mut fresh);
+            fresh.retain(|lane| lane.index != self.index);
+            executor.step_all(fresh, Role::Waiter);
+            match step {
+                Step::Idle => return false,
+                Step::Progress => lull.end(),
+                _ if self.attended.load(Relaxed) => return true,
+                _ => _ = lull.between_polls(),
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    lane: Weak<Lane>,
+    ready: VecDeque<Box<Instruction>>,
+    urged: Vec<Id>,
+}
+
+/// A rank's lanes, as the rank's lock guards them.
+pub struct Lanes {
+    slots: Vec<Slot>,
+    pub(super) busy: Vec<Arc<Lane>>,
+    pub(super) fresh: Fresh,
+    /// A failure has reached instructions that are already on the failed one's lane.
+    pub(super) overtaken: bool,
+    changed: Arc<CachePadded<AtomicU64>>,
+    devices: Vec<Weak<DeviceLanes>>,
+}
+
+impl Lanes {
+    pub(super) fn new(changed: Arc<CachePadded<AtomicU64>>) -> Self {
+        Self { slots: Vec::new(), busy: Vec::new(), fresh: Fresh::new(), overtaken: false, changed, devices: Vec::new() }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, index: u32, instruction: Box<Instruction>) {
+        let small = instruction.cost().is_some_and(|cost| cost <= DeviceLanes::SMALL_COST);
+        self.slots[index as usize].ready.push_back(instruction);
+        self.notify(index, !small);
+    }
+
+    pub(super) fn urge(&mut self, index: u32, id: Id) {
+        self.slots[index as usize].urged.push(id);
+        self.notify(index, true);
+    }
+
+    /// Makes sure that the lane gets stepped: by this thread, if `now` or if it has run out of patience.
+    #[inline]
+    pub(super) fn notify(&mut self, index: u32, now: bool) {
+        let slot = &self.slots[index as usize];
+        let lane = match self.busy.iter().find(|lane| lane.index == index) {
+            Some(lane) => lane,
+            None => {
+                let lane = slot.lane.upgrade().expect("an instruction keeps its lane alive");
+                lane.busy.store(true, Release);
+                lane.standby.arm();
+                self.changed.fetch_add(1, Release);
+                self.busy.push(lane);
+                &self.busy[self.busy.len() - 1]
+            }
+        };
+        if !lane.mail.load(Relaxed) {
+            lane.mail.store(true, Release);
+        }
+        if (now || slot.ready.len() > lane.patience.load(Relaxed)) && self.fresh.iter().all(|lane| lane.index != index) {
+            self.fresh.push(lane.clone());
+        }
+    }
+
+    /// Whether a device has work that will finish without help from a task or a peer.
+    pub(super) fn devices_are_busy(&self) -> bool {
+        self.busy.iter().any(|lane| lane.in_order)
+    }
+
+    fn of(&self, space: Space) -> Option<Arc<DeviceLanes>> {
+        self.devices.iter().filter_map(Weak::upgrade).find(|lanes| lanes.device.space() == space)
+    }
+}
+
+/// The lanes of one device on one rank. Its queues hold them, and so do the buffers that it holds.
+pub struct DeviceLanes {
+    pub device: Device,
+    pub compute: Arc<Lane>,
+    /// For copies to the device and from it, which then overlap its kernels.
+    transfers: Option<[Arc<Lane>; 2]>,
+}
+
+impl DeviceLanes {
+    /// Operations below which an instruction is not worth a launch or a hand-off of its own.
+    pub const SMALL_COST: u64 = 1 << 16;
+
+    pub fn get(executor: &Arc<Executor>, device: &Device) -> Result<Arc<Self>> {
+        if let Some(lanes) = executor.lock().dispatch.lanes.of(device.space()) {
+            return Ok(lanes);
+        }
+        let lane = |job| Ok::<_, crate::model::Error>(Lane::new(executor, job, device.engine()?));
+        let transfers = if device.kind() == DeviceKind::Cpu { None } else { Some([lane("upload")?, lane("download")?]) };
+        let made = Arc::new(Self { device: device.clone(), compute: lane("device")?, transfers });
+
+        let lanes = &mut executor.lock().dispatch.lanes;
+        Ok(lanes.of(device.space()).unwrap_or_else(|| {
+            lanes.devices.retain(|lanes| lanes.strong_count() > 0);
+            lanes.devices.push(Arc::downgrade(&made));
+            made.clone()
+        }))
+    }
+}
+
+impl Dispatch {
+    /// Picks who makes a transfer. A small one keeps to the compute lane, in order with the kernel that
+    /// it serves, unless it would only be stuck there behind unrelated work.
+    pub fn route_transfer(&self, transfer: &Instruction, edges: &[Edge]) -> Target {
+        let sides = transfer.operands.iter().enumerate().filter(|(_, operand)| operand.space != Space::HOST);
+        let devices = sides.filter_map(|(side, operand)| Some((side, self.lanes.of(operand.space)?)));
+        let Some((side, lanes)) = devices.min_by_key(|(_, lanes)| !lanes.device.kind().is_gpu()) else {
+            return Target::Pool;
+        };
+        let compute = lanes.compute.target();
+        let in_line = match transfer.work {
+            Work::Transfer { pageable: false } if transfer.cost() <= Some(DeviceLanes::SMALL_COST) => {
+                let follows_kernel = |edge: &Edge| self.schedule.get(edge.from).is_some_and(|node| node.target == compute);
+                side == 0 || edges.iter().any(follows_kernel) || !lanes.compute.busy.load(Relaxed)
+            }
+            Work::Transfer { .. } => false,
+            _ => true,
+        };
+        lanes.transfers.as_ref().filter(|_| !in_line).map_or(compute, |lanes| lanes[side].target())
+    }
+}

@@ -1,0 +1,22 @@
+//! Runs a rank's instructions: per-device lanes, the CPU pool, host-task threads, and waiting.
+//!
+//! One lock guards the planner and the graph. Work runs outside it, on the threads that wait for it
+//! where it can and on standby threads where nobody does. `design/scheduling.md` has the argument.
+
+mod accounts;
+mod dispatch;
+mod executor;
+mod host;
+mod job;
+mod lane;
+mod pool;
+mod schedule;
+mod standby;
+mod wait;
+
+pub use accounts::AccountId;
+pub use dispatch::Dispatch;
+pub use executor::{Executor, LiveGuard, Locked, State};
+pub use lane::{DeviceLanes, Lane};
+pub use schedule::Target;
+pub use wait::{Goal, Patience};

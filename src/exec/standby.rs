@@ -1,0 +1,168 @@
+//! A thread that costs nothing until it is needed.
+//!
+//! It starts on first use, sleeps when idle and ends when long idle. Both requests are flags that
+//! are set under its lock and cleared only just before the duty runs, so none is lost.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+/// The first and the longest time for which armed work is left to others.
+const NAPS: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(1)];
+/// How long it keeps napping after it was last armed, which saves the next caller a system call.
+const ALERT: Duration = Duration::from_millis(20);
+const LINGER: Duration = Duration::from_secs(5);
+
+/// Why the duty is being run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Call {
+    Summoned,
+    /// It was armed a nap ago.
+    Armed,
+}
+
+/// Returns whether work remains, so that it should run again after a nap.
+type Duty = Box<dyn Fn(Call) -> bool + Send + Sync>;
+
+#[derive(Default)]
+struct Flags {
+    running: bool,
+    asleep: bool,
+    summoned: bool,
+    armed: bool,
+    dismissed: bool,
+}
+
+struct Shared {
+    name: String,
+    duty: Duty,
+    flags: Mutex<Flags>,
+    bell: Condvar,
+}
+
+/// Dropping this ends the thread, without waiting for it.
+pub struct Standby(Arc<Shared>);
+
+impl Standby {
+    pub fn new(name: String, duty: impl Fn(Call) -> bool + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Shared { name, duty: Box::new(duty), flags: Mutex::default(), bell: Condvar::new() }))
+    }
+
+    /// Has the duty run as soon as possible. Returns false if the system refused a thread.
+    pub fn summon(&self) -> bool {
+        let mut flags = self.0.flags.lock();
+        flags.summoned = true;
+        self.0.bell.notify_one();
+        self.start(&mut flags)
+    }
+
+    /// Has the duty run within a millisecond.
+    pub fn arm(&self) {
+        let mut flags = self.0.flags.lock();
+        flags.armed = true;
+        if flags.asleep {
+            self.0.bell.notify_one();
+        }
+        self.start(&mut flags);
+    }
+
+    /// If no thread can be had, the request stands and the next one tries again.
+    fn start(&self, flags: &mut Flags) -> bool {
+        if !flags.running {
+            let shared = self.0.clone();
+            let builder = std::thread::Builder::new().name(shared.name.clone()).stack_size(8 << 20);
+            flags.running = builder.spawn(move || shared.run()).is_ok();
+        }
+        flags.running
+    }
+}
+
+impl Drop for Standby {
+    fn drop(&mut self) {
+        self.0.flags.lock().dismissed = true;
+        self.0.bell.notify_one();
+    }
+}
+
+impl Shared {
+    fn run(&self) {
+        let mut nap = NAPS[0];
+        let mut alert_until = Instant::now();
+        let mut flags = self.flags.lock();
+        while !flags.dismissed {
+            if !flags.summoned {
+                if flags.armed || Instant::now() < alert_until {
+                    self.bell.wait_for(&mut flags, nap);
+                    nap = NAPS[1].min(2 * nap);
+                } else {
+                    flags.asleep = true;
+                    let lingered = self.bell.wait_for(&mut flags, LINGER).timed_out();
+                    flags.asleep = false;
+                    if lingered && !flags.summoned && !flags.armed {
+                        break;
+                    }
+                    nap = NAPS[0];
+                    continue;
+                }
+            }
+            let armed = std::mem::take(&mut flags.armed);
+            let call = match std::mem::take(&mut flags.summoned) {
+                true => Call::Summoned,
+                false if armed => Call::Armed,
+                false => continue,
+            };
+            let again = MutexGuard::unlocked(&mut flags, || (self.duty)(call));
+            flags.armed |= again;
+            if armed {
+                alert_until = Instant::now() + ALERT;
+            }
+        }
+        flags.running = false;
+    }
+}
+
+/// How long a thread has had nothing to do, and how it passes that time.
+#[derive(Default)]
+pub struct Lull {
+    polls: u32,
+    since: Option<Instant>,
+    length: Duration,
+}
+
+impl Lull {
+    /// How long a thread looks for new work before it sleeps. Waking it would cost about a fifth.
+    pub const SPIN: Duration = Duration::from_micros(200);
+    /// How long it polls a device or a peer without a break.
+    const POLL: Duration = Duration::from_millis(5);
+
+    #[inline]
+    pub fn end(&mut self) {
+        *self = Self::default();
+    }
+
+    /// Passes a moment, and returns about how long the lull has lasted.
+    #[inline]
+    pub fn spin(&mut self) -> Duration {
+        self.polls += 1;
+        if self.polls.is_multiple_of(32) {
+            self.length = self.since.get_or_insert_with(Instant::now).elapsed();
+            // Whoever we are waiting for may need this core.
+            if self.length > Duration::from_micros(20) {
+                std::thread::yield_now();
+            }
+        }
+        std::hint::spin_loop();
+        self.length
+    }
+
+    /// Passes the time between two polls: at most a hundredth of the lull so far.
+    #[inline]
+    pub fn between_polls(&mut self) -> Duration {
+        if self.spin() > Self::POLL {
+            std::thread::park_timeout(NAPS[1].min(self.length / 100));
+            self.length = self.since.map_or(self.length, |since| since.elapsed());
+        }
+        self.length
+    }
+}

@@ -1,0 +1,237 @@
+//! Waiting. A waiter steps the busy lanes and helps with the kernels that it awaits, and sleeps only
+//! when there is nothing to poll.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::thread::{Thread, ThreadId};
+use std::time::{Duration, Instant};
+
+use super::lane::Fresh;
+use super::schedule::Schedule;
+use super::standby::Lull;
+use super::{AccountId, Executor, Locked, Target};
+use crate::device::{Role, Step};
+use crate::model::Id;
+
+/// How long nothing may finish before a waiter says what it is waiting for.
+const STALL: Duration = Duration::from_secs(60);
+/// How long a submitter waits for room while nothing finishes.
+const GIVE_UP: Duration = Duration::from_millis(100);
+
+/// What a thread waits for.
+#[derive(Clone, Copy)]
+pub enum Goal {
+    Finished(Id),
+    /// A guard may be handed out.
+    Released(Id),
+    /// The `left` commands of `account` up to serial `last` have finished.
+    Queue { account: AccountId, last: u64, left: usize },
+    /// So many instructions have finished in all.
+    Retired(u64),
+}
+
+/// When a waiter gives up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    Forever,
+    /// When nothing has finished for 100 ms: what is pending may depend on this very thread.
+    WhileFinishing,
+    /// The same, but not while a device is at work, which it will finish by itself.
+    WhileWorking,
+}
+
+impl Goal {
+    #[inline]
+    fn is_met(&self, schedule: &Schedule, retired: u64) -> bool {
+        match *self {
+            Self::Finished(id) => schedule.get(id).is_none(),
+            Self::Released(id) => schedule.get(id).is_none_or(|node| node.released),
+            Self::Queue { left, .. } => left == 0,
+            Self::Retired(count) => retired >= count,
+        }
+    }
+
+    /// Whether the goal cannot be met before `id` finishes.
+    pub(super) fn awaits(&self, schedule: &Schedule, id: Id) -> bool {
+        match *self {
+            Self::Finished(goal) | Self::Released(goal) => schedule.leads_to(id, goal.serial, |serial, _| serial == goal.serial),
+            Self::Queue { account, last, .. } => schedule.leads_to(id, last, |_, node| node.account == Some(account)),
+            Self::Retired(_) => true,
+        }
+    }
+}
+
+struct Signal {
+    met: AtomicBool,
+    thread: Thread,
+}
+
+impl Signal {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { met: AtomicBool::new(false), thread: std::thread::current() })
+    }
+}
+
+thread_local! {
+    static SIGNAL: Arc<Signal> = Signal::new();
+}
+
+struct Waiter {
+    goal: Goal,
+    signal: Arc<Signal>,
+}
+
+#[derive(Default)]
+pub struct Waiters {
+    list: Vec<Waiter>,
+    /// Some may be asleep, and would take up new work sooner than a standby.
+    sleeping: bool,
+}
+
+impl Waiters {
+    #[inline]
+    pub fn count(&mut self, of: AccountId, serial: u64) {
+        for waiter in &mut self.list {
+            if let Goal::Queue { account, last, left } = &mut waiter.goal {
+                *left -= usize::from(*account == of && serial <= *last);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn release_satisfied(&mut self, schedule: &Schedule, retired: u64) {
+        self.list.retain(|Waiter { goal, signal }| {
+            let met = goal.is_met(schedule, retired);
+            if met {
+                signal.met.store(true, Release);
+                signal.thread.unpark();
+            }
+            !met
+        });
+    }
+
+    #[inline]
+    pub fn wake_sleepers(&mut self) {
+        if std::mem::take(&mut self.sleeping) {
+            self.list.iter().for_each(|waiter| waiter.signal.thread.unpark());
+        }
+    }
+}
+
+/// The busy lanes, as one waiter last saw them.
+struct Rounds<'a> {
+    executor: &'a Executor,
+    lanes: Fresh,
+    version: u64,
+}
+
+impl<'a> Rounds<'a> {
+    fn new(executor: &'a Executor, state: &Locked<'_>) -> Self {
+        let lanes = state.dispatch.lanes.busy.iter().cloned().collect();
+        Self { executor, lanes, version: executor.lanes_changed.load(Relaxed) }
+    }
+
+    #[inline]
+    fn step(&mut self) -> Step {
+        if self.executor.lanes_changed.load(Acquire) != self.version {
+            let current = Self::new(self.executor, &self.executor.lock());
+            *self = current;
+        }
+        let mut fresh = Fresh::new();
+        let step = self.lanes.iter().map(|lane| lane.attend(self.executor, &mut fresh)).max().unwrap_or(Step::Idle);
+        if fresh.is_empty() { step } else { Step::Progress }
+    }
+}
+
+impl Executor {
+    /// Steps each busy lane once, for a thread that polls rather than waits.
+    pub fn poll(&self, state: Locked<'_>) {
+        let lanes = state.dispatch.lanes.busy.iter().cloned().collect();
+        drop(state);
+        self.step_all(lanes, Role::Waiter);
+    }
+
+    /// How many instructions have finished, if `thread` is waiting and only communication could help it.
+    pub fn stuck(&self, thread: ThreadId) -> Option<u64> {
+        let dispatch = &self.lock().dispatch;
+        let blocked = |waiter: &Waiter| waiter.signal.thread.id() == thread && !matches!(waiter.goal, Goal::Retired(_));
+        let under_way = dispatch.schedule.started();
+        let is_message = |target| matches!(target, Target::Lane { in_order: false, .. });
+        (dispatch.waiters.list.iter().any(blocked) && under_way.iter().all(|node| is_message(node.target))).then_some(dispatch.retired)
+    }
+
+    /// Unlocks, waits for `goal` and locks again. Returns whether it was met.
+    #[inline]
+    pub fn wait<'a>(&'a self, state: Locked<'a>, goal: Goal, patience: Patience) -> (Locked<'a>, bool) {
+        if goal.is_met(&state.dispatch.schedule, state.dispatch.retired) {
+            return (state, true);
+        }
+        self.wait_slowly(state, goal, patience)
+    }
+
+    fn wait_slowly<'a>(&'a self, mut state: Locked<'a>, goal: Goal, patience: Patience) -> (Locked<'a>, bool) {
+        // A queue in a thread-local can be dropped after the signal has been.
+        let signal = SIGNAL.try_with(Arc::clone).unwrap_or_else(|_| Signal::new());
+        signal.met.store(false, Relaxed);
+        state.dispatch.waiters.list.push(Waiter { goal, signal: signal.clone() });
+        let mut rounds = Rounds::new(self, &state);
+        let mut retired = state.dispatch.retired;
+        drop(state);
+
+        let is_met = || signal.met.load(Acquire);
+        let limit = if patience == Patience::Forever { STALL } else { GIVE_UP };
+        let mut lull = Lull::default();
+        let mut quiet_since = None;
+        let mut reported = false;
+        while !is_met() {
+            let step = rounds.step();
+            let mut go_on = || {
+                rounds.step();
+                !is_met()
+            };
+            if step == Step::Progress || is_met() || (self.pool.has_work() && self.pool.help(self, &goal, &mut go_on)) {
+                lull.end();
+                continue;
+            }
+            let polling = step == Step::Waiting;
+            let length = if polling { lull.between_polls() } else { lull.spin() };
+            if length <= if polling { GIVE_UP / 10 } else { Lull::SPIN } {
+                continue;
+            }
+
+            let mut state = self.lock();
+            let dispatch = &mut state.dispatch;
+            let working = patience == Patience::WhileWorking && (dispatch.pool.is_busy() || dispatch.lanes.devices_are_busy());
+            if std::mem::replace(&mut retired, dispatch.retired) != dispatch.retired || working {
+                quiet_since = None;
+            }
+            let quiet = quiet_since.get_or_insert_with(Instant::now).elapsed();
+            if quiet >= limit && patience != Patience::Forever {
+                dispatch.waiters.list.retain(|waiter| !Arc::ptr_eq(&waiter.signal, &signal));
+                return (state, is_met());
+            }
+            if quiet >= limit && !std::mem::replace(&mut reported, true) {
+                report_stall(&dispatch.schedule);
+            }
+            dispatch.waiters.sleeping = true;
+            drop(state);
+            if !polling && !is_met() {
+                // A lane's own thread leaves its polling to us again once it has done its part.
+                std::thread::park_timeout(if step == Step::Idle { limit / 4 } else { length / 8 }.min(limit / 4));
+            }
+        }
+        drop(rounds);
+        (self.lock(), true)
+    }
+}
+
+#[cold]
+fn report_stall(schedule: &Schedule) {
+    let mut report = format!("syclet: nothing has finished for {} s. Under way:", STALL.as_secs());
+    for node in schedule.started().iter().take(10) {
+        let held = if node.target == Target::Guard { ", still held" } else { "" };
+        report += &format!("\n  {} at {}:{}{held}", node.kind, node.location.file(), node.location.line());
+    }
+    eprintln!("{report}");
+}

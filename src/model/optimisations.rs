@@ -1,0 +1,36 @@
+//! The optimisations that can be turned off. None of them changes a result.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{Error, Result};
+
+bitflags::bitflags! {
+    /// A set of the scheduler's optimisations. It parses from a list such as `inline, fuse`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Optimisations: u8 {
+        /// A tiny CPU kernel whose data is ready runs inside `submit`.
+        const INLINE = 1;
+        /// A run of small GPU commands goes out as one launch.
+        const BATCH = 2;
+        /// Neighbouring kernels over the same items make one pass over memory.
+        const FUSE = 4;
+    }
+}
+
+impl FromStr for Optimisations {
+    type Err = Error;
+
+    fn from_str(list: &str) -> Result<Self> {
+        let words = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
+        let unknown = |word| Error::usage(format_args!("{word:?} is no optimisation: choose from {}", Self::all()));
+        words.map(|word| Self::from_name(&word.to_uppercase()).ok_or_else(|| unknown(word))).collect()
+    }
+}
+
+impl fmt::Display for Optimisations {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.iter_names().map(|(name, _)| name.to_lowercase()).collect();
+        f.write_str(&names.join(","))
+    }
+}

@@ -1,0 +1,231 @@
+//! The one unit of work that every queue executes: a user's command, or a transfer that one needs.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Native, Storage, Task, TaskContext, TaskKind};
+use crate::kernel::{Fault, Launch};
+use crate::model::{Binding, BufferId, Error, ErrorKind, Id, Memory, Mode, Optimisations, Region, Result, Space};
+
+/// What an instruction does with its bindings.
+pub enum Work {
+    /// Nothing by itself: a host guard, or communication.
+    Nothing,
+    Kernel(Launch),
+    Task(Task),
+    /// Brings binding 1 to binding 0, another copy of the same buffer.
+    Transfer {
+        /// One side is host memory that a GPU cannot address.
+        pageable: bool,
+    },
+    /// Gives binding 0 the contents of a new buffer.
+    Zero,
+}
+
+/// The communication that an instruction stands for, or takes its turn in.
+pub trait Exchange: Any + Send {
+    /// The index of the lane that carries it out. The exchange keeps that lane alive.
+    fn lane(&self) -> u32;
+
+    /// Called under the rank's lock when the command is accepted, and so in submission order.
+    fn announce(&mut self, id: Id, label: &Label);
+
+    /// The same communication, for a launch of the recorded graph that this one is part of.
+    fn again(&self) -> Result<Box<dyn Exchange>>;
+
+    /// Whether it belongs to a window's epoch, which checks for itself how its regions overlap.
+    fn is_one_sided(&self) -> bool {
+        false
+    }
+}
+
+/// How messages name an instruction.
+#[derive(Clone, Debug)]
+pub struct Label {
+    /// The handler's method: `parallel_for`, `host_task`.
+    pub kind: &'static str,
+    pub name: Option<Cow<'static, str>>,
+    pub location: &'static Location<'static>,
+}
+
+impl Label {
+    #[inline]
+    #[track_caller]
+    pub fn here(kind: &'static str) -> Self {
+        Self { kind, name: None, location: Location::caller() }
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.kind)?;
+        if let Some(name) = &self.name {
+            write!(f, " {name:?}")?;
+        }
+        write!(f, " at {}:{}", self.location.file(), self.location.line())
+    }
+}
+
+/// The buffer behind a binding.
+pub struct Operand {
+    /// Let go just before the instruction retires, outside the rank's lock.
+    storage: Option<Arc<Storage>>,
+    /// Where the user's view starts in the buffer.
+    pub origin: [usize; 3],
+    /// Which copy of the buffer is used.
+    pub space: Space,
+    /// Set by planning.
+    pub buffer: BufferId,
+}
+
+impl Operand {
+    #[inline]
+    pub fn storage(&self) -> &Arc<Storage> {
+        self.storage.as_ref().expect("an instruction holds its buffers until it retires")
+    }
+
+    /// Asks for the copy in `space`. A buffer in host or managed memory has only the one.
+    #[inline]
+    pub fn place(&mut self, space: Space) {
+        self.space = if self.storage().memory == Memory::Device { space } else { Space::HOST };
+    }
+}
+
+pub struct Instruction {
+    /// Set by planning.
+    pub id: Id,
+    pub work: Work,
+    pub label: Label,
+    pub optimisations: Optimisations,
+    pub exchange: Option<Box<dyn Exchange>>,
+    /// Why it failed. If this is set before it starts, it does not run.
+    pub failure: Option<Error>,
+    pub bindings: SmallVec<[Binding; 4]>,
+    /// One for each binding.
+    pub operands: SmallVec<[Operand; 4]>,
+}
+
+// SAFETY: only a task's closure and an exchange are not `Sync`. The closure is used through `&mut`,
+// and an instruction with an exchange is never shared between threads.
+unsafe impl Sync for Instruction {}
+
+impl Instruction {
+    #[inline]
+    pub fn new(label: Label) -> Self {
+        Self {
+            id: Id::default(),
+            work: Work::Nothing,
+            label,
+            optimisations: Optimisations::all(),
+            exchange: None,
+            failure: None,
+            bindings: SmallVec::new(),
+            operands: SmallVec::new(),
+        }
+    }
+
+    /// Adds a use of `region` of the view at `origin`, in `space`, and returns its slot.
+    #[inline]
+    pub fn declare(&mut self, storage: &Arc<Storage>, origin: [usize; 3], region: Region, mode: Mode, space: Space) -> usize {
+        let base = std::ptr::null_mut();
+        self.bindings.push(Binding { base, region, stride: storage.stride(), size: storage.size, mode });
+        let mut operand = Operand { storage: Some(storage.clone()), origin, space, buffer: BufferId::default() };
+        operand.place(space);
+        self.operands.push(operand);
+        self.bindings.len() - 1
+    }
+
+    /// The region of `slot` in the coordinates of its whole buffer.
+    #[inline]
+    pub fn region(&self, slot: usize) -> Region {
+        self.bindings[slot].region.shifted(self.operands[slot].origin)
+    }
+
+    /// Whether the planner added this to keep copies of a buffer coherent.
+    #[inline]
+    pub fn is_transfer(&self) -> bool {
+        matches!(self.work, Work::Transfer { .. } | Work::Zero)
+    }
+
+    /// Roughly how many operations it takes, where that is known.
+    #[inline]
+    pub fn cost(&self) -> Option<u64> {
+        match &self.work {
+            Work::Kernel(launch) => launch.cost(),
+            Work::Transfer { .. } | Work::Zero => Some(self.bindings[0].span().bytes() as u64 / 4),
+            Work::Nothing | Work::Task(_) => None,
+        }
+    }
+
+    /// Records that this instruction is where `error` arose, unless it had failed already.
+    #[cold]
+    pub fn fail(&mut self, error: &Error) {
+        if self.failure.is_none() {
+            self.failure = Some(match self.operands.first() {
+                Some(operand) if self.is_transfer() => {
+                    error.context(format_args!("moving {} for {}", operand.storage(), self.label))
+                }
+                _ => error.context(&self.label),
+            });
+        }
+    }
+
+    /// A kernel's fault in the user's names.
+    #[cold]
+    pub fn explain(&self, kind: ErrorKind, fault: &Fault) -> Error {
+        let error = Error::new(kind, fault);
+        match fault.slot.and_then(|slot| self.operands.get(slot)) {
+            Some(operand) => error.context(operand.storage()),
+            None => error,
+        }
+    }
+
+    /// Runs its task, unless it has failed.
+    pub fn run_task(&mut self, native: Option<Native>, loan: Option<&dyn Any>) {
+        if let (Work::Task(task), None) = (&mut self.work, &self.failure)
+            && let Err(error) = task.run(&TaskContext { bindings: &self.bindings, native, loan })
+        {
+            self.fail(&error);
+        }
+    }
+
+    /// Does all of the work on this thread, unless it has failed.
+    ///
+    /// # Safety
+    /// It is planned, what it follows has finished, and the host can address its memory.
+    #[inline]
+    pub unsafe fn run_here(&mut self) {
+        if self.failure.is_some() {
+            return;
+        }
+        match &self.work {
+            Work::Kernel(launch) => {
+                // SAFETY: the caller's promise gives the kernel its bindings to itself.
+                if let Err(fault) = unsafe { launch.run(&self.bindings) } {
+                    self.fail(&self.explain(ErrorKind::Kernel, &fault));
+                }
+            }
+            // SAFETY: as above, and the two are different copies of one region.
+            Work::Transfer { .. } => unsafe { self.bindings[0].span().copy_from(&self.bindings[1].span()) },
+            // SAFETY: as above.
+            Work::Zero => unsafe { self.bindings[0].span().zero() },
+            Work::Task(task) => self.run_task((task.kind == TaskKind::Stream).then_some(Native::Cpu), None),
+            Work::Nothing => {}
+        }
+    }
+
+    /// Drops the closure and the holds on buffers, which can run user code and free memory.
+    #[inline]
+    pub fn let_go(&mut self) {
+        if !self.is_transfer() {
+            self.work = Work::Nothing;
+        }
+        self.exchange = None;
+        self.operands.iter_mut().for_each(|operand| operand.storage = None);
+    }
+}

@@ -1,0 +1,22 @@
+//! Commands in, instructions and edges out. Pure: no thread, no driver.
+//!
+//! Invariant: if two instructions touch overlapping parts of one copy of a buffer and either writes,
+//! a path leads from the earlier to the later, unless the earlier has finished. Edges only point
+//! forward, so no cycle forms.
+
+mod fusion;
+mod history;
+mod instruction;
+mod planner;
+mod region_map;
+mod storage;
+mod task;
+#[cfg(test)]
+mod tests;
+
+pub use fusion::{Cell, Hazard, Planned};
+pub use history::{History, Reason};
+pub use instruction::{Exchange, Instruction, Label, Work};
+pub use planner::{Edge, Graph, Planner, Replica};
+pub use storage::{Home, Storage};
+pub use task::{Native, Task, TaskContext, TaskKind, in_task};

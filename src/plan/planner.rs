@@ -1,0 +1,309 @@
+//! Keeps the copies of each buffer coherent, and gives each instruction its edges.
+//!
+//! The state is that of a machine on which everything planned has already run. A failure corrects
+//! it afterwards, in `retire`.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use smallvec::SmallVec;
+
+use super::region_map::RegionMap;
+use super::storage::Departures;
+use super::{History, Home, Instruction, Reason, Storage, Work};
+use crate::model::{Binding, BufferId, Error, Id, Mode, Region, Space};
+
+/// A transfer is split so that each part waits for one writer, unless that takes more parts.
+const MOST_PARTS: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Edge {
+    pub from: Id,
+    pub reason: Reason,
+}
+
+/// Where planned instructions go.
+pub trait Graph {
+    /// Whether `id` has been reserved and not yet retired.
+    fn is_pending(&self, id: Id) -> bool;
+    fn reserve(&mut self) -> Id;
+    /// Takes a transfer, ahead of the command that needs it.
+    fn add_transfer(&mut self, transfer: Instruction, edges: &[Edge]);
+}
+
+/// One copy of a buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Replica {
+    pub space: Space,
+    pub address: usize,
+    /// It is host memory that a GPU cannot address.
+    pub pageable: bool,
+}
+
+/// What is known of the values in a region.
+#[derive(Clone, Debug, PartialEq)]
+struct Values {
+    /// A bit for each replica that holds them.
+    holders: u64,
+    /// Never written, and so zeros.
+    fresh: bool,
+    /// Why they were never computed.
+    poison: Option<Error>,
+}
+
+struct Buffer {
+    /// The replica that alone holds the whole buffer, if one does. Then no use of it moves data.
+    sole: Option<(Space, usize)>,
+    /// Bindings of pending instructions.
+    pending: u32,
+    released: bool,
+    values: RegionMap<Values>,
+    replicas: SmallVec<[(Replica, History); 1]>,
+}
+
+impl Buffer {
+    #[inline]
+    fn index_of(&self, space: Space) -> Option<usize> {
+        self.replicas.iter().position(|(replica, _)| replica.space == space)
+    }
+
+    fn change(&mut self, region: &Region, mut change: impl FnMut(&mut Values)) {
+        self.values.update(region, |_, values| change(values));
+        self.sole = match self.values.uniform() {
+            Some(&Values { holders, fresh: false, poison: None }) if holders.is_power_of_two() => {
+                let (replica, _) = &self.replicas[holders.trailing_zeros() as usize];
+                Some((replica.space, replica.address))
+            }
+            _ => None,
+        };
+    }
+
+    /// The replica to copy from: the host's if it is among `holders`, since every device reaches it.
+    fn source(&self, holders: u64) -> usize {
+        self.index_of(Space::HOST).filter(|host| holders >> host & 1 == 1).unwrap_or(holders.trailing_zeros() as usize)
+    }
+
+    /// Splits `region` of replica `source` by pending writer, so that a reader of one part does not
+    /// come to wait, through a shared transfer, for the writer of another.
+    fn parts(&self, source: usize, region: &Region, graph: &impl Graph) -> SmallVec<[Region; 2]> {
+        let mut parts = SmallVec::<[(Region, Option<Id>); 2]>::new();
+        self.replicas[source].1.writers(region, |part, writer| {
+            let writer = writer.filter(|&writer| graph.is_pending(writer));
+            match parts.last_mut() {
+                Some((last, by)) if *by == writer && last.hull(part).len() == last.len() + part.len() => {
+                    *last = last.hull(part);
+                }
+                _ => parts.push((*part, writer)),
+            }
+        });
+        if parts.len() > MOST_PARTS || parts.iter().all(|part| part.1 == parts[0].1) {
+            return smallvec::smallvec![*region];
+        }
+        parts.into_iter().map(|part| part.0).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Planner {
+    buffers: slab::Slab<Buffer>,
+    departures: Arc<Departures>,
+    edges: Vec<Edge>,
+}
+
+impl Planner {
+    /// The most address spaces in which one buffer can have a copy.
+    pub const MOST_REPLICAS: usize = u64::BITS as usize;
+
+    /// Starts to track a buffer of zeros that has no memory yet.
+    pub fn register(&mut self, storage: &Storage, rank: Arc<dyn Any + Send + Sync>) -> Home {
+        while let Some(id) = self.departures.released.pop() {
+            self.buffers[id.0 as usize].released = true;
+            self.remove_if_unused(id);
+        }
+        let values = RegionMap::new(storage.extent, Values { holders: 0, fresh: true, poison: None });
+        let buffer = Buffer { sole: None, pending: 0, released: false, values, replicas: SmallVec::new() };
+        Home { rank, id: BufferId(self.buffers.insert(buffer) as u32), departures: self.departures.clone() }
+    }
+
+    /// Whether this planner made `home`.
+    #[inline]
+    pub fn owns(&self, home: &Home) -> bool {
+        Arc::ptr_eq(&self.departures, &home.departures)
+    }
+
+    /// Bytes of dropped buffers that pending commands still hold.
+    pub fn orphaned_bytes(&self) -> usize {
+        self.departures.orphaned_bytes.load(Ordering::Acquire)
+    }
+
+    pub fn replicas(&self, buffer: BufferId) -> impl Iterator<Item = &Replica> {
+        self.buffers[buffer.0 as usize].replicas.iter().map(|(replica, _)| replica)
+    }
+
+    /// Adds memory for a buffer. If it is `zeroed`, it holds whatever was never written.
+    pub fn add_replica(&mut self, buffer: BufferId, replica: Replica, zeroed: bool) {
+        let buffer = &mut self.buffers[buffer.0 as usize];
+        let (whole, bit) = (buffer.values.whole(), 1 << buffer.replicas.len());
+        buffer.replicas.push((replica, History::new(whole.end)));
+        buffer.change(&whole, |values| values.holders |= if zeroed && values.fresh { bit } else { 0 });
+    }
+
+    /// Adds the first replica of a buffer, which holds its initial values.
+    pub fn add_contents(&mut self, buffer: BufferId, replica: Replica) {
+        self.add_replica(buffer, replica, true);
+        let buffer = &mut self.buffers[buffer.0 as usize];
+        buffer.change(&buffer.values.whole(), |values| values.fresh = false);
+    }
+
+    /// Gives `command` its addresses and returns true, if it could run now and leave every record as
+    /// it is: each buffer is idle, and whole in the space where it is wanted and nowhere else.
+    #[inline]
+    pub fn bind_if_idle(&self, command: &mut Instruction) -> bool {
+        command.operands.iter().zip(&mut command.bindings).all(|(operand, binding)| {
+            let Some(home) = operand.storage().home.get().filter(|home| self.owns(home)) else { return false };
+            match self.buffers[home.id.0 as usize] {
+                Buffer { pending: 0, sole: Some((space, address)), .. } if space == operand.space => {
+                    binding.base = base(address, binding, operand.origin);
+                    true
+                }
+                _ => false,
+            }
+        })
+    }
+
+    /// Notes in `command` which buffers it uses. Returns false if one is not registered here, or has
+    /// no memory where it is wanted.
+    #[inline]
+    pub fn identify(&self, command: &mut Instruction) -> bool {
+        command.operands.iter_mut().zip(&command.bindings).all(|(operand, binding)| {
+            let Some(home) = operand.storage().home.get().filter(|home| self.owns(home)) else { return false };
+            operand.buffer = home.id;
+            self.buffers[operand.buffer.0 as usize].index_of(operand.space).is_some() || binding.region.is_empty()
+        })
+    }
+
+    /// Plans an identified command: adds the transfers that it needs to `graph`, gives it its id and
+    /// addresses, and returns its edges. It takes on the failure of any values that it needs.
+    #[inline]
+    pub fn plan(&mut self, command: &mut Instruction, graph: &mut impl Graph) -> &[Edge] {
+        for slot in 0..command.operands.len() {
+            let operand = &command.operands[slot];
+            if self.buffers[operand.buffer.0 as usize].sole.is_none_or(|(space, _)| space != operand.space) {
+                self.make_coherent(command, slot, graph);
+            }
+        }
+        self.order(command, graph)
+    }
+
+    /// Takes note that an instruction has finished or failed, while it still counts as pending.
+    #[inline]
+    pub fn retire(&mut self, instruction: &Instruction) {
+        if let Some(error) = &instruction.failure {
+            self.undo_writes(instruction, error);
+        }
+        for operand in &instruction.operands {
+            self.buffers[operand.buffer.0 as usize].pending -= 1;
+            self.remove_if_unused(operand.buffer);
+        }
+    }
+
+    #[inline]
+    fn remove_if_unused(&mut self, id: BufferId) {
+        if let Buffer { released: true, pending: 0, .. } = self.buffers[id.0 as usize] {
+            self.buffers.remove(id.0 as usize);
+        }
+    }
+
+    #[inline]
+    fn order(&mut self, instruction: &mut Instruction, graph: &mut impl Graph) -> &[Edge] {
+        instruction.id = graph.reserve();
+        self.edges.clear();
+        for (operand, binding) in instruction.operands.iter().zip(&mut instruction.bindings) {
+            let buffer = &mut self.buffers[operand.buffer.0 as usize];
+            buffer.pending += 1;
+            let Some(index) = buffer.index_of(operand.space) else { continue };
+            let (replica, history) = &mut buffer.replicas[index];
+            binding.base = base(replica.address, binding, operand.origin);
+            history.access(
+                instruction.id,
+                &binding.region.shifted(operand.origin),
+                binding.mode,
+                |id| graph.is_pending(id),
+                |from, reason, _| self.edges.push(Edge { from, reason }),
+            );
+        }
+        &self.edges
+    }
+
+    fn make_coherent(&mut self, command: &mut Instruction, slot: usize, graph: &mut impl Graph) {
+        let (region, mode, id) = (command.region(slot), command.bindings[slot].mode, command.operands[slot].buffer);
+        let buffer = &mut self.buffers[id.0 as usize];
+        let Some(here) = buffer.index_of(command.operands[slot].space) else { return };
+        let bit = 1 << here;
+
+        let mut missing = SmallVec::<[(Region, Option<usize>); 2]>::new();
+        if mode.keeps() {
+            buffer.values.visit(&region, |part, values| match &values.poison {
+                Some(cause) => _ = command.failure.get_or_insert_with(|| cause.clone()),
+                None if values.holders & bit != 0 => {}
+                None if values.fresh => missing.push((*part, None)),
+                None => {
+                    let source = buffer.source(values.holders);
+                    missing.extend(buffer.parts(source, part, graph).into_iter().map(|part| (part, Some(source))));
+                }
+            });
+        }
+        if mode.writes() {
+            buffer.change(&region, |values| {
+                *values = Values { holders: bit, fresh: false, poison: values.poison.take().filter(|_| mode.keeps()) };
+            });
+        } else if !missing.is_empty() {
+            buffer.change(&region, |values| values.holders |= if values.poison.is_none() { bit } else { 0 });
+        }
+
+        for (part, source) in missing {
+            let replicas = &self.buffers[id.0 as usize].replicas;
+            let (to, from) = (replicas[here].0, source.map(|source| replicas[source].0));
+            let mut transfer = Instruction::new(command.label.clone());
+            transfer.optimisations = command.optimisations;
+            transfer.work = from.map_or(Work::Zero, |from| Work::Transfer { pageable: to.pageable || from.pageable });
+            for (replica, mode) in [(to, Mode::Overwrite)].into_iter().chain(from.map(|from| (from, Mode::Read))) {
+                let side = transfer.declare(command.operands[slot].storage(), [0; 3], part, mode, replica.space);
+                transfer.operands[side].buffer = id;
+            }
+            let edges = self.order(&mut transfer, graph);
+            graph.add_transfer(transfer, edges);
+        }
+    }
+
+    /// Corrects the record where a failed instruction is still the last writer. A transfer leaves the
+    /// values where they were; a command leaves none.
+    #[cold]
+    fn undo_writes(&mut self, instruction: &Instruction, error: &Error) {
+        for (slot, operand) in instruction.operands.iter().enumerate() {
+            let buffer = &mut self.buffers[operand.buffer.0 as usize];
+            let Some(index) = buffer.index_of(operand.space) else { continue };
+            let mut parts = Vec::new();
+            buffer.replicas[index].1.writers(&instruction.region(slot), |part, writer| {
+                parts.extend((writer == Some(instruction.id)).then_some(*part));
+            });
+            let bit = 1 << index;
+            for part in parts {
+                buffer.change(&part, |values| {
+                    if instruction.is_transfer() && (values.fresh || values.holders & !bit != 0) {
+                        values.holders &= !bit;
+                    } else if values.holders & bit != 0 {
+                        values.poison.get_or_insert_with(|| error.clone());
+                    }
+                });
+            }
+        }
+    }
+}
+
+/// The address of index 0 of the view at `origin`, in the replica at `address`.
+#[inline]
+fn base(address: usize, binding: &Binding, origin: [usize; 3]) -> *mut u8 {
+    std::ptr::with_exposed_provenance_mut(address + binding.offset(origin) * binding.size)
+}

@@ -1,0 +1,94 @@
+//! A user's closure as an instruction's work. Its panics stop here and become errors.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use smallbox::SmallBox;
+use smallbox::space::S4;
+
+use crate::model::{Binding, Error, ErrorKind, Result};
+
+/// Where a stream task puts its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Native {
+    /// There is no stream: do the work before returning.
+    Cpu,
+    /// A `CUstream`, which is also a `cudaStream_t`.
+    Cuda(*mut c_void),
+    /// A `hipStream_t`.
+    Hip(*mut c_void),
+}
+
+/// Which memory a task sees, and when it counts as finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskKind {
+    /// Host memory. Finished when it returns.
+    Host,
+    /// The device's memory. Finished when it returns.
+    Native,
+    /// The device's memory. Finished when its stream has passed what it enqueued.
+    Stream,
+}
+
+/// What a running task is given.
+pub struct TaskContext<'a> {
+    pub bindings: &'a [Binding],
+    /// The stream, for a stream task.
+    pub native: Option<Native>,
+    /// What the lane that runs the task lends to it.
+    pub loan: Option<&'a dyn Any>,
+}
+
+type Body<'g> = SmallBox<dyn FnMut(&TaskContext<'_>) -> Result<()> + Send + 'g, S4>;
+
+pub struct Task {
+    pub kind: TaskKind,
+    body: Option<Body<'static>>,
+}
+
+thread_local! {
+    static IN_TASK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is running a task, and so may neither submit nor wait.
+#[inline]
+pub fn in_task() -> bool {
+    IN_TASK.get()
+}
+
+fn as_task(code: impl FnOnce() -> Result<()>) -> Result<()> {
+    let outer = IN_TASK.replace(true);
+    let result = catch_unwind(AssertUnwindSafe(code));
+    IN_TASK.set(outer);
+    result.unwrap_or_else(|panic| Err(Error::panicked(ErrorKind::Task, &*panic)))
+}
+
+impl Task {
+    /// # Safety
+    /// `body` stays valid for as long as the task, whatever lifetime its type names.
+    pub unsafe fn new<'g>(kind: TaskKind, body: impl FnMut(&TaskContext<'_>) -> Result<()> + Send + 'g) -> Self {
+        let body: Body<'g> = smallbox::smallbox!(body);
+        // SAFETY: only the lifetime changes, and the caller answers for it.
+        Self { kind, body: Some(unsafe { std::mem::transmute::<Body<'g>, Body<'static>>(body) }) }
+    }
+
+    /// Runs the closure and drops it.
+    pub fn run(&mut self, context: &TaskContext<'_>) -> Result<()> {
+        let mut body = self.body.take().expect("a task runs once");
+        as_task(move || body(context))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        if let Some(body) = self.body.take() {
+            // The task was refused or skipped, so it has an error already, which comes first.
+            let _ = as_task(move || {
+                drop(body);
+                Ok(())
+            });
+        }
+    }
+}

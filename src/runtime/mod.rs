@@ -1,0 +1,13 @@
+//! One per rank: checks commands, gives their buffers memory, and has them planned and executed.
+
+mod claim;
+mod guard;
+mod memory;
+mod queue;
+mod rank;
+mod submit;
+
+pub use claim::Claim;
+pub use guard::Guard;
+pub use queue::{QueueState, Ticket};
+pub use rank::{Placement, Runtime};

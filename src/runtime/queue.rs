@@ -1,0 +1,133 @@
+//! A queue's standing with its rank: what it has pending, and waiting for that.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::Runtime;
+use crate::device::Device;
+use crate::exec::{AccountId, DeviceLanes, Executor, Goal, Locked, Patience};
+use crate::inspect::{Dag, Log};
+use crate::model::{Error, Id, Optimisations, Result};
+use crate::plan::in_task;
+
+/// How many commands a new queue records for `dag`.
+const RECORDED: usize = 1000;
+
+/// Keeps a queue's account open, for the queue and its events.
+pub struct Ticket {
+    executor: Arc<Executor>,
+    pub(super) account: AccountId,
+}
+
+pub struct QueueState {
+    pub runtime: Runtime,
+    pub lanes: Arc<DeviceLanes>,
+    pub ticket: Arc<Ticket>,
+    pub optimisations: Optimisations,
+    /// Whether `log` has room. Both change under the rank's lock.
+    pub(super) recording: AtomicBool,
+    pub(super) log: Mutex<Log>,
+}
+
+/// Refuses `action` inside a task, which may be the very thing that it would wait for.
+#[inline]
+pub(super) fn forbid_in_task(action: &str) -> Result<()> {
+    match in_task() {
+        false => Ok(()),
+        true => Err(Error::usage(format_args!(
+            "{action} inside a task could wait for that task: declare an accessor for the task, or do it outside"
+        ))),
+    }
+}
+
+impl QueueState {
+    pub fn new(runtime: Runtime, device: &Device, optimisations: Optimisations) -> Result<Arc<Self>> {
+        let lanes = DeviceLanes::get(&runtime.executor, device)?;
+        let account = runtime.executor.lock().dispatch.accounts.open();
+        let ticket = Arc::new(Ticket { executor: runtime.executor.clone(), account });
+        let (recording, log) = (AtomicBool::new(true), Mutex::new(Log::new(RECORDED)));
+        let queue = Arc::new(Self { runtime, lanes, ticket, optimisations, recording, log });
+        queue.runtime.adopt(&queue);
+        Ok(queue)
+    }
+
+    /// Waits for the commands submitted so far. Returns the failures since the last call: all of them,
+    /// or only those that no other waiter was given.
+    #[inline]
+    pub fn wait(&self, seen_too: bool) -> Result<()> {
+        forbid_in_task("waiting")?;
+        let accounts = &mut self.finish().dispatch.accounts;
+        let account = accounts.get(self.ticket.account);
+        if !account.failed.is_empty() && Arc::strong_count(&self.ticket) == 1 {
+            account.failed = Default::default();
+        }
+        accounts.take_failures(self.ticket.account, seen_too).map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    fn finish(&self) -> Locked<'_> {
+        let (executor, account) = (&self.runtime.executor, self.ticket.account);
+        let mut state = executor.lock();
+        let (last, left) = (state.dispatch.schedule.last_serial(), state.dispatch.accounts.get(account).pending);
+        executor.wait(state, Goal::Queue { account, last, left }, Patience::Forever).0
+    }
+
+    /// Whether it has nothing pending, and no failure to report.
+    pub(super) fn is_settled(&self) -> bool {
+        self.runtime.executor.lock().dispatch.accounts.get(self.ticket.account).is_settled()
+    }
+
+    pub fn dag(&self) -> Dag {
+        self.log.lock().dag()
+    }
+
+    /// Starts a new record, of the next `commands`.
+    pub fn restart_log(&self, commands: usize) {
+        let _state = self.runtime.executor.lock();
+        *self.log.lock() = Log::new(commands);
+        self.recording.store(commands > 0, Ordering::Relaxed);
+    }
+}
+
+impl Drop for QueueState {
+    fn drop(&mut self) {
+        let may_wait = !in_task() && !std::thread::panicking();
+        let mut state = if may_wait { self.finish() } else { self.runtime.executor.lock() };
+        state.dispatch.accounts.abandon(self.ticket.account, self.lanes.clone());
+    }
+}
+
+impl Ticket {
+    pub fn wait(&self, id: Id) -> Result<()> {
+        forbid_in_task("waiting")?;
+        let (state, _) = self.executor.wait(self.executor.lock(), Goal::Finished(id), Patience::Forever);
+        self.outcome(state, id, true)
+    }
+
+    /// The outcome, if the command has finished. If `delivering`, a failure counts as reported.
+    pub fn poll(&self, id: Id, delivering: bool) -> Option<Result<()>> {
+        let mut state = self.executor.lock();
+        if state.dispatch.is_pending(id) && !in_task() {
+            self.executor.poll(state);
+            state = self.executor.lock();
+        }
+        (!state.dispatch.is_pending(id)).then(|| self.outcome(state, id, delivering))
+    }
+
+    fn outcome(&self, mut state: Locked<'_>, id: Id, delivering: bool) -> Result<()> {
+        let accounts = &mut state.dispatch.accounts;
+        let Some(error) = accounts.get(self.account).failed.get(&id.serial).cloned() else { return Ok(()) };
+        if delivering {
+            accounts.mark_seen(&error);
+        }
+        Err(error)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.executor.lock().dispatch.accounts.close(self.account);
+    }
+}

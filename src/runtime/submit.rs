@@ -1,0 +1,185 @@
+//! From a command group to instructions in the graph.
+//!
+//! A command is either refused, with nothing changed, or accepted whole under one hold of the lock.
+
+use std::sync::atomic::Ordering;
+
+use super::queue::forbid_in_task;
+use super::{QueueState, memory};
+use crate::device::{DeviceKind, Role};
+use crate::exec::{DeviceLanes, Dispatch, Executor, Goal, Locked, Patience, State, Target};
+use crate::inspect::Log;
+use crate::model::{Error, ErrorKind, Id, Memory, Optimisations, Result};
+use crate::plan::{Edge, Graph, Instruction, Label, Task, TaskKind, Work};
+
+/// Past this many pending instructions, `submit` waits for a quarter of them to finish.
+const MOST_PENDING: usize = 4096;
+
+/// The executor's graph, as the planner sees it.
+pub(super) struct Planning<'a> {
+    pub dispatch: &'a mut Dispatch,
+    pub log: Option<&'a mut Log>,
+}
+
+impl Graph for Planning<'_> {
+    #[inline]
+    fn is_pending(&self, id: Id) -> bool {
+        self.dispatch.is_pending(id)
+    }
+
+    #[inline]
+    fn reserve(&mut self) -> Id {
+        self.dispatch.schedule.reserve()
+    }
+
+    fn add_transfer(&mut self, transfer: Instruction, edges: &[Edge]) {
+        if let Some(log) = &mut self.log {
+            log.record(&transfer);
+        }
+        let target = self.dispatch.route_transfer(&transfer, edges);
+        let transfer = self.dispatch.boxed(transfer);
+        self.dispatch.add(transfer, target, None, edges);
+    }
+}
+
+impl QueueState {
+    /// Accepts `command`, leaving a blank in its place. Returns its id, unless it has run already.
+    #[inline]
+    pub fn submit(&self, command: &mut Instruction) -> Result<Option<Id>> {
+        let result = self.try_submit(command);
+        result.map_err(|error| error.context(&command.label))
+    }
+
+    fn try_submit(&self, command: &mut Instruction) -> Result<Option<Id>> {
+        forbid_in_task("submitting")?;
+        if let Work::Kernel(launch) = &command.work
+            && let Err(fault) = launch.refine(&mut command.bindings)
+        {
+            return Err(command.explain(ErrorKind::Usage, &fault));
+        }
+        if command.exchange.as_ref().is_none_or(|exchange| !exchange.is_one_sided()) {
+            refuse_overlaps(command)?;
+            super::claim::refuse_claimed(command)?;
+        }
+        command.optimisations = self.optimisations;
+
+        let is_cpu = self.lanes.device.kind() == DeviceKind::Cpu;
+        let is_tiny = || command.cost().is_some_and(|cost| cost <= DeviceLanes::SMALL_COST);
+        let target = match (&command.exchange, &command.work) {
+            (Some(_), Work::Kernel(_) | Work::Task(Task { kind: TaskKind::Stream, .. })) => {
+                return Err(Error::usage("h.communicator is only for a host_task or a native_task"));
+            }
+            (Some(exchange), _) => Target::Lane { index: exchange.lane(), in_order: false },
+            (_, Work::Task(task)) if is_cpu || task.kind != TaskKind::Stream => Target::Host,
+            (_, Work::Kernel(_)) if is_cpu && !is_tiny() => Target::Pool,
+            _ => self.lanes.compute.target(),
+        };
+
+        let executor = &*self.runtime.executor;
+        let state = executor.lock();
+        if is_cpu
+            && matches!(target, Target::Lane { in_order: true, .. })
+            && self.optimisations.contains(Optimisations::INLINE)
+            && state.planner.bind_if_idle(command)
+        {
+            // SAFETY: its buffers are idle and in host memory, and the lock keeps them so. A kernel
+            // can call no code of the user's, and this one is proved short.
+            unsafe { command.run_here() };
+            if command.failure.is_none() {
+                self.record(command);
+                return Ok(None);
+            }
+        }
+        self.enqueue(state, command, target).map(Some)
+    }
+
+    #[inline(never)]
+    fn enqueue<'a>(&'a self, mut state: Locked<'a>, command: &mut Instruction, target: Target) -> Result<Id> {
+        let executor = &*self.runtime.executor;
+        if state.dispatch.schedule.len() >= MOST_PENDING {
+            state = make_room(executor, state);
+        }
+        if !state.planner.identify(command) {
+            drop(state);
+            state = memory::provide(&self.runtime, &self.runtime.executor, command, Some(&self.lanes))?;
+        }
+        if self.lanes.device.kind().is_gpu() {
+            self.refuse_unreachable(command)?;
+        }
+        if !state.guards.is_empty() {
+            super::guard::refuse_conflicts(&state.guards, command, None)?;
+        }
+
+        let State { planner, dispatch, .. } = &mut *state;
+        let mut log = self.recording.load(Ordering::Relaxed).then(|| self.log.lock());
+        let edges = planner.plan(command, &mut Planning { dispatch, log: log.as_deref_mut() });
+        drop(log);
+        self.record(command);
+        let id = command.id;
+        let command = dispatch.boxed(std::mem::replace(command, Instruction::new(Label::here(""))));
+        dispatch.add(command, target, Some(self.ticket.account), edges);
+        executor.follow_up(state, Role::Submitter);
+        Ok(id)
+    }
+
+    #[inline]
+    fn record(&self, command: &Instruction) {
+        if self.recording.load(Ordering::Relaxed) {
+            let mut log = self.log.lock();
+            log.record(command);
+            self.recording.store(log.has_room(), Ordering::Relaxed);
+        }
+    }
+
+    /// A buffer in host or managed memory is within a GPU's reach only if its driver allocated it.
+    #[inline]
+    fn refuse_unreachable(&self, command: &Instruction) -> Result<()> {
+        let vendor = self.lanes.device.kind().name();
+        let mut used = command.operands.iter().zip(&command.bindings).filter(|(_, binding)| !binding.region.is_empty());
+        match used.find_map(|(operand, _)| {
+            let storage = operand.storage();
+            (storage.memory != Memory::Device && storage.vendor.get() != Some(&vendor)).then_some(storage)
+        }) {
+            Some(storage) => Err(Error::usage(format_args!(
+                "{storage} was given memory that {} cannot address: use it on that device first",
+                self.lanes.device
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Waits for pending commands to finish, unless none has since the last time that it gave up.
+#[cold]
+fn make_room<'a>(executor: &'a Executor, state: Locked<'a>) -> Locked<'a> {
+    let retired = state.dispatch.retired;
+    if state.dispatch.stalled_at == Some(retired) {
+        return state;
+    }
+    let excess = state.dispatch.schedule.len() - MOST_PENDING * 3 / 4;
+    let (mut state, met) = executor.wait(state, Goal::Retired(retired + excess as u64), Patience::WhileFinishing);
+    state.dispatch.stalled_at = (!met).then_some(state.dispatch.retired);
+    state
+}
+
+/// Within a command nothing orders one accessor's writes against another's use.
+#[inline]
+fn refuse_overlaps(command: &Instruction) -> Result<()> {
+    let (operands, bindings) = (&command.operands[..], &command.bindings[..]);
+    for later in 1..operands.len() {
+        for earlier in 0..later {
+            let storage = operands[later].storage();
+            if std::sync::Arc::ptr_eq(storage, operands[earlier].storage())
+                && (bindings[earlier].mode.writes() || bindings[later].mode.writes())
+                && command.region(earlier).overlaps(&command.region(later))
+            {
+                let [a, b] = [earlier, later].map(|slot| command.region(slot).display(storage.dimensions));
+                return Err(Error::usage(format_args!(
+                    "two accessors overlap in {storage}, at {a} and {b}, and one of them writes: \
+                     use a single read_write accessor, or write to another buffer"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
