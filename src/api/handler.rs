@@ -184,7 +184,8 @@ pub(super) fn narrow<I: Index>(slot: usize, range: impl IntoRegion<I>) {
     if whole.contains(&part) {
         group.instruction.bindings[slot].region = part;
     } else {
-        let (storage, [part, whole]) = (group.instruction.operands[slot].storage(), [part, whole].map(|r| r.display(I::DIMENSIONS)));
+        let (storage, [part, whole]) =
+            (group.instruction.operands[slot].storage(), [part, whole].map(|r| r.display(I::DIMENSIONS)));
         group.refuse(Error::usage(format_args!("within({part}) is out of range for {whole} of {storage}")));
     }
 }

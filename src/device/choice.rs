@@ -36,7 +36,8 @@ impl DeviceKind {
         static CPU: LazyLock<Found> = LazyLock::new(|| Ok(vec![Device::cpu()]));
         static CUDA: LazyLock<Found> = LazyLock::new(|| gpu::devices(DeviceKind::Cuda));
         static HIP: LazyLock<Found> = LazyLock::new(|| gpu::devices(DeviceKind::Hip));
-        static SIM: LazyLock<Found> = LazyLock::new(|| Ok((0..SIMS).map(|n| Device::numbered_sim(n, Sim::default())).collect()));
+        static SIM: LazyLock<Found> =
+            LazyLock::new(|| Ok((0..SIMS).map(|n| Device::numbered_sim(n, Sim::default())).collect()));
         match self {
             Self::Cpu => &CPU,
             Self::Cuda => &CUDA,
@@ -62,7 +63,9 @@ impl FromStr for Choice {
         let (name, number) = text.split_once(':').map_or((text, None), |(name, number)| (name, Some(number.trim())));
         let kind = KINDS.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()));
         let choice = kind.zip(number.map(str::parse).transpose().ok()).map(|(kind, number)| Self(kind, number));
-        choice.ok_or_else(|| Error::usage("unknown device: choose cpu, cuda, hip or sim, with a number if you wish, as in cuda:1"))
+        choice.ok_or_else(|| {
+            Error::usage("unknown device: choose cpu, cuda, hip or sim, with a number if you wish, as in cuda:1")
+        })
     }
 }
 
@@ -71,7 +74,8 @@ impl Choice {
         let Self(kind, number) = *self;
         let devices = kind.devices()?;
         let (count, number) = (devices.len(), number.unwrap_or(rank_on_node % devices.len()));
-        let absent = || Error::device(format_args!("there is no {kind}:{number}: this machine has {count}, numbered from 0"));
+        let absent =
+            || Error::device(format_args!("there is no {kind}:{number}: this machine has {count}, numbered from 0"));
         devices.into_iter().nth(number).ok_or_else(absent)
     }
 }

@@ -34,7 +34,12 @@ pub struct Dispatch {
 }
 
 impl Dispatch {
-    pub(super) fn new(executor: &Weak<Executor>, pool: &Arc<Pool>, hosts: &Arc<Hosts>, lanes_changed: &Arc<CachePadded<AtomicU64>>) -> Self {
+    pub(super) fn new(
+        executor: &Weak<Executor>,
+        pool: &Arc<Pool>,
+        hosts: &Arc<Hosts>,
+        lanes_changed: &Arc<CachePadded<AtomicU64>>,
+    ) -> Self {
         Self {
             schedule: Schedule::default(),
             accounts: Accounts::default(),
@@ -62,7 +67,13 @@ impl Dispatch {
 
     /// Adds a planned instruction to the graph, and hands it on if it can start.
     #[inline]
-    pub fn add(&mut self, mut instruction: Box<Instruction>, target: Target, account: Option<AccountId>, edges: &[Edge]) {
+    pub fn add(
+        &mut self,
+        mut instruction: Box<Instruction>,
+        target: Target,
+        account: Option<AccountId>,
+        edges: &[Edge],
+    ) {
         if let Some(account) = account {
             self.accounts.get(account).pending += 1;
         }

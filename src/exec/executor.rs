@@ -78,7 +78,11 @@ impl Executor {
     /// Retires finished instructions in order, and returns the lock. `first` runs under it too.
     #[inline]
     #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
-    pub(super) fn retire_with(&self, finished: &mut Vec<Box<Instruction>>, first: impl FnOnce(&mut Dispatch)) -> Locked<'_> {
+    pub(super) fn retire_with(
+        &self,
+        finished: &mut Vec<Box<Instruction>>,
+        first: impl FnOnce(&mut Dispatch),
+    ) -> Locked<'_> {
         finished.iter_mut().for_each(|instruction| instruction.let_go());
         let mut state = self.lock();
         first(&mut state.dispatch);

@@ -77,7 +77,9 @@ impl Member {
     /// # Safety
     /// The instruction is released, and this thread has claimed `tiles`.
     unsafe fn run(&self, phase: usize, tiles: Range<usize>) {
-        let Instruction { work: Work::Kernel(launch), bindings, failure: None, .. } = &*self.instruction else { return };
+        let Instruction { work: Work::Kernel(launch), bindings, failure: None, .. } = &*self.instruction else {
+            return;
+        };
         if self.fault.get().is_none()
             // SAFETY: the caller's promise; the scratch is as long as the split asked.
             && let Err(fault) = unsafe { launch.run_tiles(bindings, phase, tiles, self.scratch()) }

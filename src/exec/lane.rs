@@ -52,7 +52,8 @@ impl Lane {
         Arc::new_cyclic(|this: &Weak<Self>| {
             slots[index] = Slot { lane: this.clone(), ..Slot::default() };
             let (this, executor) = (this.clone(), Arc::downgrade(executor));
-            let duty = move |call| this.upgrade().zip(executor.upgrade()).is_some_and(|(lane, on)| lane.serve(&on, call));
+            let duty =
+                move |call| this.upgrade().zip(executor.upgrade()).is_some_and(|(lane, on)| lane.serve(&on, call));
             Self {
                 index: index as u32,
                 in_order: engine.is_in_order(),
@@ -168,7 +169,14 @@ pub struct Lanes {
 
 impl Lanes {
     pub(super) fn new(changed: Arc<CachePadded<AtomicU64>>) -> Self {
-        Self { slots: Vec::new(), busy: Vec::new(), fresh: Fresh::new(), overtaken: false, changed, devices: Vec::new() }
+        Self {
+            slots: Vec::new(),
+            busy: Vec::new(),
+            fresh: Fresh::new(),
+            overtaken: false,
+            changed,
+            devices: Vec::new(),
+        }
     }
 
     #[inline]
@@ -201,7 +209,8 @@ impl Lanes {
         if !lane.mail.load(Relaxed) {
             lane.mail.store(true, Release);
         }
-        if (now || slot.ready.len() > lane.patience.load(Relaxed)) && self.fresh.iter().all(|lane| lane.index != index) {
+        if (now || slot.ready.len() > lane.patience.load(Relaxed)) && self.fresh.iter().all(|lane| lane.index != index)
+        {
             self.fresh.push(lane.clone());
         }
     }
@@ -233,7 +242,8 @@ impl DeviceLanes {
             return Ok(lanes);
         }
         let lane = |job| Ok::<_, crate::model::Error>(Lane::new(executor, job, device.engine()?));
-        let transfers = if device.kind() == DeviceKind::Cpu { None } else { Some([lane("upload")?, lane("download")?]) };
+        let transfers =
+            if device.kind() == DeviceKind::Cpu { None } else { Some([lane("upload")?, lane("download")?]) };
         let made = Arc::new(Self { device: device.clone(), compute: lane("device")?, transfers });
 
         let lanes = &mut executor.lock().dispatch.lanes;
@@ -257,7 +267,8 @@ impl Dispatch {
         let compute = lanes.compute.target();
         let in_line = match transfer.work {
             Work::Transfer { pageable: false } if transfer.cost() <= Some(DeviceLanes::SMALL_COST) => {
-                let follows_kernel = |edge: &Edge| self.schedule.get(edge.from).is_some_and(|node| node.target == compute);
+                let follows_kernel =
+                    |edge: &Edge| self.schedule.get(edge.from).is_some_and(|node| node.target == compute);
                 side == 0 || edges.iter().any(follows_kernel) || !lanes.compute.busy.load(Relaxed)
             }
             Work::Transfer { .. } => false,

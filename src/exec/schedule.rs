@@ -12,7 +12,10 @@ use crate::plan::{Edge, Instruction, Label, Reason};
 /// Who runs an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
-    Lane { index: u32, in_order: bool },
+    Lane {
+        index: u32,
+        in_order: bool,
+    },
     /// The CPU's cores.
     Pool,
     /// A thread that may block.
@@ -88,7 +91,13 @@ impl Schedule {
     }
 
     #[inline]
-    pub fn add(&mut self, mut instruction: Box<Instruction>, target: Target, account: Option<AccountId>, edges: &[Edge]) {
+    pub fn add(
+        &mut self,
+        mut instruction: Box<Instruction>,
+        target: Target,
+        account: Option<AccountId>,
+        edges: &[Edge],
+    ) {
         let Id { serial, slot } = instruction.id;
         let mut failure = instruction.failure.take();
         let mut waiting = 0;
@@ -110,7 +119,18 @@ impl Schedule {
         }
         let Label { kind, location, .. } = instruction.label;
         let (instruction, successors) = (Some(instruction), SmallVec::new());
-        let node = Node { serial, target, account, released: false, waiting, failure, successors, instruction, kind, location };
+        let node = Node {
+            serial,
+            target,
+            account,
+            released: false,
+            waiting,
+            failure,
+            successors,
+            instruction,
+            kind,
+            location,
+        };
         let key = self.nodes.insert(node);
         debug_assert_eq!(key, slot as usize);
         if waiting == 0 {
@@ -176,7 +196,12 @@ impl Schedule {
     /// Adds to `group`, whose members are released, the instructions for the same target that wait for
     /// members alone and that `fits` accepts. They must retire after the members before them.
     #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
-    pub fn absorb(&mut self, group: &mut Vec<Box<Instruction>>, most: usize, fits: impl Fn(&[Box<Instruction>], &Instruction) -> bool) {
+    pub fn absorb(
+        &mut self,
+        group: &mut Vec<Box<Instruction>>,
+        most: usize,
+        fits: impl Fn(&[Box<Instruction>], &Instruction) -> bool,
+    ) {
         // Each successor of a member, with the number of members that it waits for.
         let mut candidates = SmallVec::<[(u32, u32); 16]>::new();
         while group.len() < most {

@@ -26,7 +26,11 @@ pub enum Goal {
     /// A guard may be handed out.
     Released(Id),
     /// The `left` commands of `account` up to serial `last` have finished.
-    Queue { account: AccountId, last: u64, left: usize },
+    Queue {
+        account: AccountId,
+        last: u64,
+        left: usize,
+    },
     /// So many instructions have finished in all.
     Retired(u64),
 }
@@ -55,7 +59,9 @@ impl Goal {
     /// Whether the goal cannot be met before `id` finishes.
     pub(super) fn awaits(&self, schedule: &Schedule, id: Id) -> bool {
         match *self {
-            Self::Finished(goal) | Self::Released(goal) => schedule.leads_to(id, goal.serial, |serial, _| serial == goal.serial),
+            Self::Finished(goal) | Self::Released(goal) => {
+                schedule.leads_to(id, goal.serial, |serial, _| serial == goal.serial)
+            }
             Self::Queue { account, last, .. } => schedule.leads_to(id, last, |_, node| node.account == Some(account)),
             Self::Retired(_) => true,
         }
@@ -158,7 +164,8 @@ impl Executor {
         let blocked = |waiter: &Waiter| waiter.signal.thread.id() == thread && !matches!(waiter.goal, Goal::Retired(_));
         let under_way = dispatch.schedule.started();
         let is_message = |target| matches!(target, Target::Lane { in_order: false, .. });
-        (dispatch.waiters.list.iter().any(blocked) && under_way.iter().all(|node| is_message(node.target))).then_some(dispatch.retired)
+        (dispatch.waiters.list.iter().any(blocked) && under_way.iter().all(|node| is_message(node.target)))
+            .then_some(dispatch.retired)
     }
 
     /// Unlocks, waits for `goal` and locks again. Returns whether it was met.
@@ -202,7 +209,8 @@ impl Executor {
 
             let mut state = self.lock();
             let dispatch = &mut state.dispatch;
-            let working = patience == Patience::WhileWorking && (dispatch.pool.is_busy() || dispatch.lanes.devices_are_busy());
+            let working =
+                patience == Patience::WhileWorking && (dispatch.pool.is_busy() || dispatch.lanes.devices_are_busy());
             if std::mem::replace(&mut retired, dispatch.retired) != dispatch.retired || working {
                 quiet_since = None;
             }

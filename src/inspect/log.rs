@@ -45,7 +45,9 @@ impl Log {
         let spaces = || instruction.operands.iter().map(|operand| operand.space == Space::HOST);
         let transfer = match instruction.work {
             Work::Zero => Some("zero"),
-            Work::Transfer { .. } => Some(spaces().position(|on_host| on_host).map_or("peer copy", |side| ["download", "upload"][side])),
+            Work::Transfer { .. } => {
+                Some(spaces().position(|on_host| on_host).map_or("peer copy", |side| ["download", "upload"][side]))
+            }
             _ => None,
         };
         let label = instruction.label.clone();
@@ -86,16 +88,26 @@ impl Log {
                 let mut edges = Vec::<(Id, _, Region)>::new();
                 let history = histories.entry((used.buffer, used.space)).or_insert_with(|| History::new(buffer.extent));
                 let id = Id { serial: node.index() as u64, slot: 0 };
-                history.access(id, &used.region, used.mode, |_| true, |from, reason, part| {
-                    let joins = |region: &Region| region.hull(part).len() == region.len() + part.len();
-                    match edges.iter_mut().rev().find(|edge| (edge.0, edge.1) == (from, reason)) {
-                        Some((.., region)) if joins(region) => *region = region.hull(part),
-                        _ => edges.push((from, reason, *part)),
-                    }
-                });
+                history.access(
+                    id,
+                    &used.region,
+                    used.mode,
+                    |_| true,
+                    |from, reason, part| {
+                        let joins = |region: &Region| region.hull(part).len() == region.len() + part.len();
+                        match edges.iter_mut().rev().find(|edge| (edge.0, edge.1) == (from, reason)) {
+                            Some((.., region)) if joins(region) => *region = region.hull(part),
+                            _ => edges.push((from, reason, *part)),
+                        }
+                    },
+                );
                 for (from, reason, region) in edges {
                     let range = region.display(buffer.dimensions).to_string();
-                    graph.add_edge(NodeIndex::new(from.serial as usize), node, DagEdge { buffer: buffer.name.clone(), range, reason });
+                    graph.add_edge(
+                        NodeIndex::new(from.serial as usize),
+                        node,
+                        DagEdge { buffer: buffer.name.clone(), range, reason },
+                    );
                 }
             }
         }

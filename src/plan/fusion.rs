@@ -91,6 +91,7 @@ impl<'a> Planned<'a> {
 
     /// Whether it can join the end of a fused group.
     pub fn fuses_after(&self, mut members: impl Iterator<Item = Planned<'a>>) -> bool {
-        self.is_fusable() && members.all(|member| self.has_range_of(&member) && self.hazard(&member) != Hazard::AllItems)
+        self.is_fusable()
+            && members.all(|member| self.has_range_of(&member) && self.hazard(&member) != Hazard::AllItems)
     }
 }

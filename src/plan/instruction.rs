@@ -131,7 +131,14 @@ impl Instruction {
 
     /// Adds a use of `region` of the view at `origin`, in `space`, and returns its slot.
     #[inline]
-    pub fn declare(&mut self, storage: &Arc<Storage>, origin: [usize; 3], region: Region, mode: Mode, space: Space) -> usize {
+    pub fn declare(
+        &mut self,
+        storage: &Arc<Storage>,
+        origin: [usize; 3],
+        region: Region,
+        mode: Mode,
+        space: Space,
+    ) -> usize {
         let base = std::ptr::null_mut();
         self.bindings.push(Binding { base, region, stride: storage.stride(), size: storage.size, mode });
         let mut operand = Operand { storage: Some(storage.clone()), origin, space, buffer: BufferId::default() };

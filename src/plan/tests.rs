@@ -64,7 +64,8 @@ impl Test {
     }
 
     fn starting(rows: usize, columns: usize, add_host: impl Fn(&mut Planner, crate::model::BufferId, Replica)) -> Self {
-        let (mut planner, buffer) = (Planner::default(), Arc::new(Storage::new([1, rows, columns], 2, 8, Memory::Device)));
+        let (mut planner, buffer) =
+            (Planner::default(), Arc::new(Storage::new([1, rows, columns], 2, 8, Memory::Device)));
         let id = buffer.home.get_or_init(|| planner.register(&buffer, Arc::new(()))).id;
         add_host(&mut planner, id, Replica { space: HOST, address: 1 << 20, pageable: false });
         planner.add_replica(id, Replica { space: GPU, address: 1 << 30, pageable: false }, false);

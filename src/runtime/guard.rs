@@ -31,7 +31,8 @@ impl Guard {
         let mut state = executor.lock();
         if !state.planner.identify(&mut request) {
             drop(state);
-            state = memory::provide(&runtime, &executor, &mut request, None).map_err(|error| error.context(&request.label))?;
+            state = memory::provide(&runtime, &executor, &mut request, None)
+                .map_err(|error| error.context(&request.label))?;
         }
         let thread = std::thread::current().id();
         refuse_conflicts(&state.guards, &request, Some(thread)).map_err(|error| error.context(&request.label))?;
@@ -71,7 +72,11 @@ impl Drop for Guard {
 }
 
 /// Refuses an identified instruction that would wait for a live guard: one of `thread`, or any.
-pub(super) fn refuse_conflicts(guards: &[LiveGuard], instruction: &Instruction, thread: Option<ThreadId>) -> Result<()> {
+pub(super) fn refuse_conflicts(
+    guards: &[LiveGuard],
+    instruction: &Instruction,
+    thread: Option<ThreadId>,
+) -> Result<()> {
     for (slot, operand) in instruction.operands.iter().enumerate() {
         let conflicts = |guard: &&LiveGuard| {
             guard.buffer == operand.buffer
@@ -82,7 +87,9 @@ pub(super) fn refuse_conflicts(guards: &[LiveGuard], instruction: &Instruction, 
         if let Some(LiveGuard { mode, location, .. }) = guards.iter().find(conflicts) {
             let kind = if mode.writes() { "host_write" } else { "host_read" };
             let (storage, file, line) = (operand.storage(), location.file(), location.line());
-            return Err(Error::usage(format_args!("{storage} is held by the {kind} at {file}:{line}: drop that guard first")));
+            return Err(Error::usage(format_args!(
+                "{storage} is held by the {kind} at {file}:{line}: drop that guard first"
+            )));
         }
     }
     Ok(())

@@ -42,11 +42,15 @@ pub fn provide<'a>(
         let (storage, space) = (operand.storage(), operand.space);
         let id = register(executor, storage, device).map_err(|error| error.context(storage))?;
         let spaces: Vec<_> = executor.lock().planner.replicas(id).map(|replica| replica.space).collect();
-        if binding.region.is_empty() || spaces.contains(&space) || made.iter().any(|m| (m.1, m.2.space) == (id, space)) {
+        if binding.region.is_empty() || spaces.contains(&space) || made.iter().any(|m| (m.1, m.2.space) == (id, space))
+        {
             continue;
         }
         if spaces.len() == Planner::MOST_REPLICAS {
-            return Err(Error::usage(format_args!("{storage} has copies on {} devices, which is the limit", spaces.len())));
+            return Err(Error::usage(format_args!(
+                "{storage} has copies on {} devices, which is the limit",
+                spaces.len()
+            )));
         }
         let memory = with_room(executor, || allocate(runtime, storage, space, device));
         made.push((storage, id, memory.map_err(|error| error.context(storage))?));
@@ -72,12 +76,17 @@ fn register(executor: &Arc<Executor>, storage: &Storage, device: Option<&Device>
     if let Some(home) = storage.home.get() {
         return match executor.lock().planner.owns(home) {
             true => Ok(home.id),
-            false => Err(Error::usage("it belongs to another rank: each rank makes its own buffers, inside World::run")),
+            false => {
+                Err(Error::usage("it belongs to another rank: each rank makes its own buffers, inside World::run"))
+            }
         };
     }
     let shape = &storage.extent[3 - storage.dimensions..];
     let bytes = storage.bytes().ok_or_else(|| {
-        Error::new(ErrorKind::OutOfMemory, format_args!("{shape:?} elements of {} bytes fit in no memory", storage.size))
+        Error::new(
+            ErrorKind::OutOfMemory,
+            format_args!("{shape:?} elements of {} bytes fit in no memory", storage.size),
+        )
     })?;
     let first = contents.take().map(|mut contents| {
         let gpu = device.filter(|device| device.kind().is_gpu() && (1..=MOST_MOVED).contains(&bytes));
@@ -85,7 +94,9 @@ fn register(executor: &Arc<Executor>, storage: &Storage, device: Option<&Device>
             && let Ok(pinned) = gpu.allocate(Memory::Host, bytes)
         {
             // SAFETY: both hold `bytes`, and nothing else uses either yet.
-            unsafe { pinned.ptr().copy_from_nonoverlapping(std::ptr::with_exposed_provenance(contents.address), bytes) };
+            unsafe {
+                pinned.ptr().copy_from_nonoverlapping(std::ptr::with_exposed_provenance(contents.address), bytes)
+            };
             (contents.address, contents.owner) = (pinned.ptr().expose_provenance(), Box::new(pinned));
             storage.vendor.get_or_init(|| gpu.kind().name());
         }

@@ -48,7 +48,9 @@ impl GpuEngine {
     fn needs_worker(&self, instruction: &Instruction) -> bool {
         match &instruction.work {
             _ if instruction.failure.is_some() => false,
-            Work::Kernel(launch) => self.stream.gpu.loaded(&kernels::key(launch, launch.variant(&instruction.bindings))).is_none(),
+            Work::Kernel(launch) => {
+                self.stream.gpu.loaded(&kernels::key(launch, launch.variant(&instruction.bindings))).is_none()
+            }
             Work::Task(_) | Work::Transfer { pageable: true } => true,
             Work::Nothing | Work::Transfer { .. } | Work::Zero => false,
         }
@@ -90,7 +92,12 @@ impl GpuEngine {
         for phase in 0..launch.gpu_phases() {
             self.words.clear();
             let shape = launch.pack(variant, bindings, &context, phase, &mut self.words);
-            let grid = Grid { blocks: shape.blocks, threads: shape.threads, shared_bytes: shape.shared_bytes, cooperative: false };
+            let grid = Grid {
+                blocks: shape.blocks,
+                threads: shape.threads,
+                shared_bytes: shape.shared_bytes,
+                cooperative: false,
+            };
             if !grid.blocks.contains(&0) {
                 // SAFETY: the words are this kernel's parameter. What it follows has finished or is
                 // ahead on the stream, and its instruction holds its buffers.

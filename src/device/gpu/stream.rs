@@ -49,7 +49,8 @@ impl Stream {
         let [to, from] = flattened([to, from]);
         let [planes, rows, bytes] = to.extent;
         // SAFETY: the caller's promise.
-        (0..planes).try_for_each(|p| unsafe { self.gpu.driver.copy(self.handle, plane(&to, p), plane(&from, p), rows, bytes) })
+        (0..planes)
+            .try_for_each(|p| unsafe { self.gpu.driver.copy(self.handle, plane(&to, p), plane(&from, p), rows, bytes) })
     }
 
     /// # Safety

@@ -138,7 +138,11 @@ pub fn pack(launch: &Launch, variant: Variant, bindings: &[Binding], gpu: &Gpu, 
             Parameter::Capture(word, ty) => return words.extend(&launch.words[word..word + ty.size().div_ceil(8)]),
             Parameter::Counter => gpu.counters.addr(),
             Parameter::Faults => {
-                return words.extend([gpu.fault_claim.addr() as u64, gpu.fault_record.addr() as u64, gpu.ticket.into()]);
+                return words.extend([
+                    gpu.fault_claim.addr() as u64,
+                    gpu.fault_record.addr() as u64,
+                    gpu.ticket.into(),
+                ]);
             }
         };
         words.push(word as u64);
