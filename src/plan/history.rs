@@ -65,6 +65,7 @@ impl History {
         is_pending: impl Fn(Id) -> bool,
         mut edge: impl FnMut(Id, Reason, &Region),
     ) {
+        let is_pending = |other: Id| other == id || is_pending(other);
         self.users.update(region, |part, users| {
             let mut follow = |earlier: Id, reason| {
                 if earlier != id && is_pending(earlier) {
@@ -82,7 +83,7 @@ impl History {
                 users.writer = Some(id);
             } else if users.readers.last() != Some(&id) {
                 if users.readers.len() == users.readers.capacity() {
-                    users.forget_finished(&is_pending);
+                    users.forget_finished(is_pending);
                     users.readers.reserve(users.readers.len());
                 }
                 users.readers.push(id);

@@ -25,7 +25,7 @@ pub struct Edge {
 
 /// Where planned instructions go.
 pub trait Graph {
-    /// Whether `id` has been reserved and not yet retired.
+    /// Whether `id` has been added and not yet retired.
     fn is_pending(&self, id: Id) -> bool;
     fn reserve(&mut self) -> Id;
     /// Takes a transfer, ahead of the command that needs it.

@@ -31,7 +31,7 @@ impl Recorded {
 
 impl Graph for Recorded {
     fn is_pending(&self, id: Id) -> bool {
-        self.graph.node_weight(id.slot.into()).is_none_or(|node| node.1)
+        self.graph.node_weight(id.slot.into()).is_some_and(|node| node.1)
     }
 
     fn reserve(&mut self) -> Id {

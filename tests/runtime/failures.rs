@@ -1,0 +1,122 @@
+//! A failure reaches whoever needs its results, and nobody else.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use syclet::prelude::*;
+use syclet::{Error, ErrorKind, Result, Sim, SimFault};
+
+use crate::support::{assert_fails, child, is_child, on_each_device, with_deadline};
+use crate::{bump, hold_up};
+
+fn fail(queue: &Queue, buffer: &Buffer<u64>, why: &'static str) -> Result<Event> {
+    queue.submit(|h| {
+        let _spoilt = h.write(buffer);
+        h.host_task(move |_| Err(Error::other(why)))
+    })
+}
+
+#[test]
+fn a_read_out_of_bounds_names_the_kernel_the_buffer_and_the_index() {
+    on_each_device(|queue| {
+        for n in [10, 300_000] {
+            let (input, output, other) =
+                (Buffer::from(vec![1u64; n]).named("input"), Buffer::<u64>::new(n), Buffer::new(n));
+            bump(queue, &other)?;
+            let faulty = queue.submit(|h| {
+                let (x, mut y) = (h.read(&input), h.write(&output));
+                h.parallel_for(n, kernel!(move |i| y[i] = x[i + 1])).named("shift")
+            })?;
+            let dependent = bump(queue, &output)?;
+            bump(queue, &other)?;
+            let words = ["\"shift\"", "failures.rs", "\"input\"", &n.to_string()];
+            assert_fails(output.to_vec(), &words);
+            assert_fails(dependent.wait(), &words);
+            assert_eq!(faulty.wait().unwrap_err().kind(), ErrorKind::Kernel);
+            assert_fails(queue.wait(), &words);
+            assert_eq!((input.to_vec()?, other.to_vec()?), (vec![1; n], vec![3; n]));
+        }
+        queue.wait()
+    });
+}
+
+#[test]
+fn a_panic_in_a_task_fails_its_dependents_without_running_them() {
+    on_each_device(|queue| {
+        let (buffer, ran) = (Buffer::<u64>::new(4), Arc::new(AtomicBool::new(false)));
+        let gate = hold_up(queue, &buffer)?;
+        let panicking = queue.submit(|h| {
+            let _spoilt = h.write(&buffer);
+            h.host_task(|_| panic!("the {} is on fire", "printer"))
+        })?;
+        bump(queue, &buffer)?;
+        let (flag, _) = (ran.clone(), drop(gate));
+        let dependent = queue.submit(|h| {
+            let _needed = h.read(&buffer);
+            h.host_task(move |_| {
+                flag.store(true, Ordering::Relaxed);
+                Ok(())
+            })
+        })?;
+        while !(panicking.is_done() && dependent.is_done()) {
+            std::thread::yield_now();
+        }
+        assert_fails(dependent.try_wait().unwrap(), &["the printer is on fire", "host_task", "failures.rs"]);
+        assert!(!ran.load(Ordering::Relaxed));
+        assert_eq!(queue.wait().unwrap_err().to_string().matches("printer").count(), 1);
+        queue.wait()
+    });
+}
+
+#[test]
+fn failure_spoils_its_own_region_until_that_is_overwritten() {
+    on_each_device(|queue| {
+        let buffer = Buffer::from(vec![1u64; 8]);
+        fail(queue, &buffer.slice(2..4), "no luck")?;
+        bump(queue, &buffer.slice(4..))?;
+        assert_fails(buffer.slice(3..5).to_vec(), &["no luck"]);
+        assert_fails(buffer.host_write(), &["no luck"]);
+        assert_eq!(buffer.slice(4..).to_vec()?, [3; 4]);
+        queue.submit(|h| h.fill(h.write(&buffer.slice(2..4)), 5))?;
+        assert_eq!(buffer.to_vec()?, [1, 1, 5, 5, 3, 3, 3, 3]);
+        assert_fails(queue.wait(), &["no luck"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn waiting_on_a_queue_names_every_cause() {
+    on_each_device(|queue| {
+        fail(queue, &Buffer::new(1), "one thing")?;
+        fail(queue, &Buffer::new(1), "another")?;
+        assert_fails(queue.wait(), &["one thing", "another"]);
+        queue.wait()
+    });
+}
+
+#[test]
+fn an_injected_fault_reaches_the_waiter_and_leaves_the_input_whole() -> Result<()> {
+    for fault in [SimFault::Allocation, SimFault::Transfer, SimFault::Launch] {
+        let queue = Queue::on(&Device::sim(Sim { fault: Some((fault, 0)), ..Sim::default() }))?;
+        let (input, output) = (Buffer::from(vec![4u64; 3]), Buffer::new(3));
+        let copy =
+            || with_deadline(|| queue.submit(|h| h.copy(h.read(&input), h.write(&output))).and_then(|_| queue.wait()));
+        assert_fails(copy(), &["injected", &format!("{fault:?}"), "copy at"]);
+        copy()?;
+        assert_eq!(output.to_vec()?, [4; 3]);
+    }
+    Ok(())
+}
+
+#[test]
+fn dropping_a_queue_finishes_its_work_and_prints_the_failures_that_nobody_saw() {
+    if is_child() {
+        let queue = Queue::new().unwrap();
+        fail(&queue, &Buffer::new(1), "seen").unwrap().wait().unwrap_err();
+        fail(&queue, &Buffer::new(1), "overlooked").unwrap();
+        return;
+    }
+    let name = "failures::dropping_a_queue_finishes_its_work_and_prints_the_failures_that_nobody_saw";
+    let printed = String::from_utf8(child(name, &[]).stderr).unwrap();
+    assert!(printed.contains("overlooked") && !printed.contains("seen"), "{printed}");
+}

@@ -1,0 +1,182 @@
+//! Host, native and stream tasks.
+
+use std::sync::{Arc, Barrier, Mutex, mpsc};
+
+use syclet::prelude::*;
+use syclet::{DeviceKind, Error};
+
+use crate::support::{assert_fails, on_each_device};
+use crate::{bump, hold_up};
+
+#[test]
+fn submit_never_runs_a_task_or_waits_for_one() {
+    on_each_device(|queue| {
+        let (buffer, mutex) = (Buffer::<u64>::new(1), Arc::new(Mutex::new(10)));
+        let (held, shared) = (mutex.lock().unwrap(), mutex.clone());
+        queue.submit(|h| {
+            let mut x = h.overwrite(&buffer);
+            h.host_task(move |t| {
+                t.slice_mut(&mut x)[0] = *shared.lock().unwrap();
+                Ok(())
+            })
+        })?;
+        bump(queue, &buffer)?;
+        drop(held);
+        assert_eq!(buffer.to_vec()?, [21]);
+        Ok(())
+    });
+}
+
+#[test]
+fn work_runs_with_no_wait() {
+    on_each_device(|queue| {
+        for n in [1, 1 << 18] {
+            let (buffer, (sender, receiver)) = (Buffer::<u64>::new(n), mpsc::channel());
+            bump(queue, &buffer)?;
+            bump(queue, &buffer)?;
+            queue.submit(|h| {
+                let x = h.read(&buffer);
+                h.host_task(move |t| sender.send(t.slice(&x)[n - 1]).map_err(Error::other))
+            })?;
+            assert_eq!(receiver.recv(), Ok(3));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn two_hundred_independent_tasks_meet_at_a_barrier() {
+    on_each_device(|queue| {
+        let (barrier, leaders) = (Arc::new(Barrier::new(200)), Buffer::<u8>::new(200));
+        for i in 0..200 {
+            let barrier = barrier.clone();
+            queue.submit(|h| {
+                let mut leader = h.overwrite(&leaders.slice(i..=i));
+                h.host_task(move |t| {
+                    t.slice_mut(&mut leader)[0] = barrier.wait().is_leader().into();
+                    Ok(())
+                })
+            })?;
+        }
+        assert_eq!(leaders.to_vec()?.iter().sum::<u8>(), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_task_can_await_a_message_sent_after_many_more_submissions() {
+    on_each_device(|queue| {
+        let buffer = Buffer::<u64>::new(1);
+        let gate = hold_up(queue, &buffer)?;
+        let count = if queue.device().kind() == DeviceKind::Cpu { 100_000 } else { 10_000 };
+        (0..count).try_for_each(|_| bump(queue, &buffer).map(drop))?;
+        drop(gate);
+        assert_eq!(buffer.to_vec()?, [u64::MAX]);
+        Ok(())
+    });
+}
+
+#[test]
+fn waiting_or_submitting_inside_a_task_is_an_error() {
+    on_each_device(|queue| {
+        let buffer = Buffer::<u64>::new(1);
+        for misuse in 0..3 {
+            let (inner, same) = (queue.clone(), buffer.clone());
+            queue.submit(|h| {
+                let _written = h.overwrite(&buffer);
+                h.host_task(move |_| match misuse {
+                    0 => same.to_vec().map(drop),
+                    1 => inner.wait(),
+                    _ => bump(&inner, &same).map(drop),
+                })
+            })?;
+            assert_fails(queue.wait(), &["inside a task"]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_task_is_dropped_before_its_event_is_done() {
+    on_each_device(|queue| {
+        let token = Arc::new(());
+        let held = token.clone();
+        queue
+            .submit(|h| {
+                h.host_task(move |_| if Arc::strong_count(&held) == 2 { Ok(()) } else { Err(Error::other("count")) })
+            })?
+            .wait()?;
+        assert_eq!(Arc::strong_count(&token), 1);
+        Ok(())
+    });
+}
+
+/// Sets `bytes` at `ptr` to ones, on the stream if there is one, after a long run of other work there.
+///
+/// # Safety
+/// They are memory of `kind` that the caller may write.
+unsafe fn set_natively(kind: DeviceKind, stream: Option<Native>, ptr: *mut u8, bytes: usize) {
+    type Set = unsafe extern "C" fn(*mut u8, u8, usize, *mut std::ffi::c_void) -> i32;
+    type Wait = unsafe extern "C" fn(*mut std::ffi::c_void) -> i32;
+    // SAFETY: the driver is loaded already, these are its signatures, and the caller answers for the bytes.
+    unsafe {
+        let (library, set, wait) = match kind {
+            DeviceKind::Cuda => {
+                (libloading::os::unix::Library::new("libcuda.so.1").unwrap(), "cuMemsetD8Async", "cuStreamSynchronize")
+            }
+            DeviceKind::Hip => (libloading::os::unix::Library::this(), "hipMemsetD8Async", "hipStreamSynchronize"),
+            _ => return ptr.write_bytes(1, bytes),
+        };
+        let handle = match stream {
+            Some(Native::Cuda(handle) | Native::Hip(handle)) => handle,
+            _ => std::ptr::null_mut(),
+        };
+        for value in (1..200).rev() {
+            assert_eq!(library.get::<Set>(set).unwrap()(ptr, value, bytes, handle), 0);
+        }
+        if stream.is_none() {
+            assert_eq!(library.get::<Wait>(wait).unwrap()(handle), 0);
+        }
+    }
+}
+
+#[test]
+fn native_and_stream_tasks_write_through_the_pointer_to_the_first_element_of_a_slice() {
+    on_each_device(|queue| {
+        for (on_stream, n) in [(false, 10), (true, 10), (true, 1 << 20)] {
+            let (buffer, kind) = (Buffer::<u8>::new(n), queue.device().kind());
+            queue.submit(|h| h.fill(h.write(&buffer), 7))?;
+            queue.submit(|h| {
+                let mut x = h.write(&buffer.slice(3..n - 3));
+                let task = move |t: &syclet::Task<'_>, ptr| {
+                    // SAFETY: the pointer is to the `n - 6` bytes that this task writes.
+                    unsafe { set_natively(kind, on_stream.then(|| t.native()), ptr, n - 6) };
+                    Ok(())
+                };
+                match on_stream {
+                    true => h.stream_task(move |t| task(t, t.ptr_mut(&mut x))),
+                    false => h.native_task(move |t| task(t, t.ptr_mut(&mut x))),
+                }
+            })?;
+            let want: Vec<u8> = (0..n).map(|i| if (3..n - 3).contains(&i) { 1 } else { 7 }).collect();
+            assert!(buffer.to_vec()? == want, "on_stream {on_stream}, {n}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn device_memory_is_never_lent_as_a_slice() {
+    on_each_device(|queue| {
+        let buffer = Buffer::from([1u8]);
+        queue.submit(|h| {
+            let x = h.read(&buffer);
+            h.native_task(move |t| if t.slice(&x) == [1] { Ok(()) } else { Err(Error::other("wrong value")) })
+        })?;
+        match queue.device().kind() {
+            DeviceKind::Cpu => queue.wait()?,
+            _ => assert_fails(queue.wait(), &["device memory", "host_task"]),
+        }
+        Ok(())
+    });
+}
