@@ -29,6 +29,8 @@ struct Context {
     // Once this is set, every call on the context returns it and no more work runs.
     std::atomic<Code> lost{Success};
     size_t allocated = 0;
+    Stream* default_stream = nullptr;
+    std::once_flag has_default_stream;
 };
 
 extern thread_local Context* current;
@@ -50,6 +52,8 @@ Code enter(const char* function, Trigger& fail, Trigger& lose, bool needs_contex
 #define ENTER ENTER_IF(true)
 
 // streams.cpp
+// The stream, or for null the current context's default one. No other stream is ordered with that one.
+Stream* or_default(Stream* stream);
 Context* context_of(Stream* stream);
 void enqueue(Stream* stream, std::function<void()> work);
 void drain(Stream* stream);

@@ -152,7 +152,7 @@ Code cuMemFreeHost(void* ptr) {
 
 Code cuMemcpyAsync(void* to, const void* from, size_t bytes, Stream* stream) {
     ENTER;
-    return copy({(char*)to, 0, 1, bytes}, {(char*)from, 0, 1, bytes}, stream);
+    return copy({(char*)to, 0, 1, bytes}, {(char*)from, 0, 1, bytes}, or_default(stream));
 }
 
 Code cuMemcpy2DAsync_v2(const Copy2D* call, Stream* stream) {
@@ -161,15 +161,15 @@ Code cuMemcpy2DAsync_v2(const Copy2D* call, Stream* stream) {
     auto rows = [&](const CopySide& side) {
         return Rows{(char*)side.device + side.y * side.pitch + side.x, side.pitch, call->rows, call->bytes};
     };
-    return copy(rows(call->to), rows(call->from), stream);
+    return copy(rows(call->to), rows(call->from), or_default(stream));
 }
 
 Code cuMemsetD8Async(void* to, unsigned char value, size_t bytes, Stream* stream) {
     ENTER;
-    return fill({(char*)to, 0, 1, bytes}, value, stream);
+    return fill({(char*)to, 0, 1, bytes}, value, or_default(stream));
 }
 
 Code cuMemsetD2D8Async(void* to, size_t pitch, unsigned char value, size_t bytes, size_t rows, Stream* stream) {
     ENTER;
-    return fill({(char*)to, pitch, rows, bytes}, value, stream);
+    return fill({(char*)to, pitch, rows, bytes}, value, or_default(stream));
 }

@@ -55,6 +55,20 @@ struct Event : Handle<Event> {
     Mark mark{};
 };
 
+static Stream* create_stream() {
+    auto stream = new Stream;
+    stream->queue->context = current;
+    Lock{queues}, running.insert(stream->queue);
+    std::thread(serve, stream->queue).detach();
+    return stream;
+}
+
+Stream* or_default(Stream* stream) {
+    if (stream) return stream;
+    std::call_once(current->has_default_stream, [] { current->default_stream = create_stream(); });
+    return current->default_stream;
+}
+
 Context* context_of(Stream* stream) { return Stream::exists(stream) ? stream->queue->context : nullptr; }
 
 void enqueue(Stream* stream, std::function<void()> work) {
@@ -80,15 +94,12 @@ void drain(Context* context) {
 Code cuStreamCreate(Stream** stream, unsigned flags) {
     ENTER;
     REQUIRE(flags == 1, InvalidValue);
-    auto queue = (*stream = new Stream)->queue;
-    queue->context = current;
-    Lock{queues}, running.insert(queue);
-    std::thread(serve, queue).detach();
-    return Success;
+    return *stream = create_stream(), Success;
 }
 
 Code cuStreamSynchronize(Stream* stream) {
     ENTER;
+    stream = or_default(stream);
     REQUIRE(Stream::exists(stream), InvalidHandle);
     drain(stream);
     return stream->queue->context->lost;

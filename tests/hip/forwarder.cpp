@@ -131,6 +131,11 @@ hipError_t hipMemsetAsync(void* to, int value, size_t bytes, hipStream_t stream)
     return status(cuMemsetD8Async(to, value, bytes, cuda(stream)));
 }
 
+// For tests that call HIP from a task.
+hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char value, size_t bytes, hipStream_t stream) {
+    return hipMemsetAsync(to, value, bytes, stream);
+}
+
 hipError_t hipMemset2DAsync(void* to, size_t pitch, int value, size_t bytes, size_t rows, hipStream_t stream) {
     return status(cuMemsetD2D8Async(to, pitch, value, bytes, rows, cuda(stream)));
 }
