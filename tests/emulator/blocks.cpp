@@ -212,7 +212,8 @@ void check(size_t at, size_t bytes, size_t alignment, const char* verb) {
         if (range.holds(at, bytes)) return;
     Range allocation = r.recent[r.misses++ % std::size(r.recent)] = reachable(at, r.launch->function->context);
     if (allocation.holds(at, bytes)) return;
-    fail(IllegalAddress, allocation.bytes ? "is past the end of an allocation" : "is in no memory that this device can reach");
+    fail(IllegalAddress,
+         allocation.bytes ? "is past the end of an allocation" : "is in no memory that this device can reach");
 }
 
 }  // namespace

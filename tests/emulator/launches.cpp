@@ -51,7 +51,8 @@ Code prepare(Launch& launch, const KernelNode& node, bool cooperative) {
     REQUIRE(threads > 0 && threads <= 1024 && tz <= 64 && threads <= entry.max_threads, InvalidValue);
     REQUIRE(node.shared_bytes <= max_shared_bytes, InvalidValue);
     REQUIRE(!node.extra && (node.arguments || !entry.parameters), InvalidValue);
-    REQUIRE(!cooperative || blocks <= multiprocessors * occupancy(threads, node.shared_bytes), CooperativeLaunchTooLarge);
+    REQUIRE(!cooperative || blocks <= multiprocessors * occupancy(threads, node.shared_bytes),
+            CooperativeLaunchTooLarge);
 
     launch = {node.function, {x, y, z}, {tx, ty, tz}, node.shared_bytes, cooperative, {}, {}};
     size_t bytes = 0;

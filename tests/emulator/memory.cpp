@@ -23,21 +23,24 @@ int streams_at_work;
 
 void protect(const Allocation& allocation) {
     if (!guarded || allocation.kind != Kind::Device) return;
-    mprotect((void*)allocation.range.start, allocation.range.bytes, streams_at_work ? PROT_READ | PROT_WRITE : PROT_NONE);
+    mprotect((void*)allocation.range.start, allocation.range.bytes,
+             streams_at_work ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 // Each allocation is followed by a page that is its alone, so that an overrun is told from pageable memory.
 Allocation around(size_t at) {
     Lock lock(table);
     auto found = allocations.lower_bound(at);
-    return found != allocations.end() && at - found->first < found->second.range.bytes + page ? found->second : Allocation{};
+    return found != allocations.end() && at - found->first < found->second.range.bytes + page ? found->second
+                                                                                              : Allocation{};
 }
 
 Code allocate(void** ptr, size_t bytes, Kind kind) {
     REQUIRE(bytes > 0, InvalidValue);
     Lock lock(table);
     if (bytes > memory_bytes - (kind == Kind::Device ? current->allocated : 0)) return OutOfMemory;
-    void* start = mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* start =
+        mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) return OutOfMemory;
     memset(start, poison, std::min(bytes, max_poisoned));
     if (kind == Kind::Device) current->allocated += bytes;
@@ -78,7 +81,8 @@ Code copy(Rows to, Rows from, Stream* stream) {
     PASS(to.check());
     PASS(from.check());
     enqueue(stream, [=] {
-        if (to.check() || from.check()) return void(context->lost = refuse(IllegalAddress, "a copy outlived its memory"));
+        if (to.check() || from.check())
+            return void(context->lost = refuse(IllegalAddress, "a copy outlived its memory"));
         for (size_t row = 0; row < to.rows; row++) memcpy(to[row], from[row], to.bytes);
     });
     // The real driver may hold the caller until the stream has passed a copy of pageable memory.

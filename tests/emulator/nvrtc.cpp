@@ -113,7 +113,8 @@ const char* nvrtcGetErrorString(int code) {
     return code == invalid_option ? "NVRTC_ERROR_INVALID_OPTION" : "NVRTC_ERROR_COMPILATION";
 }
 
-int nvrtcCreateProgram(Program** program, const char* source, const char*, int, const char* const*, const char* const*) {
+int nvrtcCreateProgram(Program** program, const char* source, const char*, int, const char* const*,
+                       const char* const*) {
     *program = new Program{source, "", ""};
     return 0;
 }

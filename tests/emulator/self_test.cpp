@@ -89,7 +89,8 @@ static const struct {
     CLAIM(allocate(1536 << 20) && !allocate(1536 << 20)),
     CLAIM(crashes_on(allocate(4))),
     CLAIM((setenv("EMULATOR_FAIL", "cuMemAlloc:2", 1), allocate(4) && !allocate(4) && allocate(4))),
-    CLAIM((setenv("EMULATOR_LOSE", "cuMemAlloc:2", 1), allocate(4) && !allocate(4) && !allocate(4) && on_other_device())),
+    CLAIM(
+        (setenv("EMULATOR_LOSE", "cuMemAlloc:2", 1), allocate(4) && !allocate(4) && !allocate(4) && on_other_device())),
 };
 
 int main() {

@@ -53,7 +53,9 @@ int attribute(Attribute which, int device) {
 }
 
 // An AMD architecture with as many lanes as the device.
-std::string architecture(int device) { return attribute(WarpSize, device) == 64 ? "gfx90a:sramecc+:xnack-" : "gfx1100"; }
+std::string architecture(int device) {
+    return attribute(WarpSize, device) == 64 ? "gfx90a:sramecc+:xnack-" : "gfx1100";
+}
 
 hiprtcResult result(int code) { return static_cast<hiprtcResult>(code); }
 
@@ -157,11 +159,15 @@ hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
     return status(cuEventCreate(cuda(event), 2));
 }
 
-hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) { return status(cuEventRecord(cuda(event), cuda(stream))); }
+hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
+    return status(cuEventRecord(cuda(event), cuda(stream)));
+}
 hipError_t hipEventQuery(hipEvent_t event) { return status(cuEventQuery(cuda(event))); }
 hipError_t hipEventDestroy(hipEvent_t event) { return status(cuEventDestroy_v2(cuda(event))); }
 
-hipError_t hipModuleLoadData(hipModule_t* module, const void* image) { return status(cuModuleLoadData(cuda(module), image)); }
+hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
+    return status(cuModuleLoadData(cuda(module), image));
+}
 hipError_t hipModuleUnload(hipModule_t module) { return status(cuModuleUnload(cuda(module))); }
 
 hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* name) {
@@ -174,7 +180,8 @@ hipError_t hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, hipFu
 }
 
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z, unsigned tx, unsigned ty,
-                                 unsigned tz, unsigned shared_bytes, hipStream_t stream, void** arguments, void** extra) {
+                                 unsigned tz, unsigned shared_bytes, hipStream_t stream, void** arguments,
+                                 void** extra) {
     REQUIRE(size_t(x) * tx < size_t(1) << 32);
     return status(cuLaunchKernel(cuda(function), x, y, z, tx, ty, tz, shared_bytes, cuda(stream), arguments, extra));
 }
@@ -182,7 +189,8 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y,
 hipError_t hipModuleLaunchCooperativeKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z, unsigned tx,
                                             unsigned ty, unsigned tz, unsigned shared_bytes, hipStream_t stream,
                                             void** arguments) {
-    return status(cuLaunchCooperativeKernel(cuda(function), x, y, z, tx, ty, tz, shared_bytes, cuda(stream), arguments));
+    return status(
+        cuLaunchCooperativeKernel(cuda(function), x, y, z, tx, ty, tz, shared_bytes, cuda(stream), arguments));
 }
 
 // The major number keeps these images apart, in a cache, from real ones.
@@ -202,14 +210,16 @@ using Texts = const char**;
 
 hiprtcResult hiprtcCreateProgram(hiprtcProgram* program, const char* text, const char* name, int count, Texts headers,
                                  Texts names) {
-    return result(nvrtcCreateProgram(cuda(program), (dialect + std::string(text)).c_str(), name, count, headers, names));
+    return result(
+        nvrtcCreateProgram(cuda(program), (dialect + std::string(text)).c_str(), name, count, headers, names));
 }
 
 hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int count, Texts options) {
     auto given = [&](const std::string& option) { return std::count(options, options + count, option) > 0; };
     if (!given("--offload-arch=" + architecture(0))) return HIPRTC_ERROR_INVALID_OPTION;
     auto target = "--gpu-architecture=sm_" + std::to_string(attribute(Major, 0)) + std::to_string(attribute(Minor, 0));
-    const char* translated[] = {target.c_str(), "--std=c++17", given("-ffp-contract=off") ? "--fmad=false" : "--fmad=true"};
+    const char* translated[] = {target.c_str(), "--std=c++17",
+                                given("-ffp-contract=off") ? "--fmad=false" : "--fmad=true"};
     return result(nvrtcCompileProgram(cuda(program), std::size(translated), translated));
 }
 
