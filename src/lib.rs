@@ -23,6 +23,7 @@ mod runtime;
 mod api;
 
 pub use api::{Accessor, Buffer, Buffer2, Buffer3, Command, Event, Handler, HostRead, HostWrite, Queue, Task};
+pub use api::{Communicator, Counts, Remote, Transport, Window, World};
 pub use api::{View, ViewMut};
 pub use device::{Device, DeviceKind, Sim, SimFault};
 pub use inspect::{Dag, DagEdge, DagNode};
@@ -37,5 +38,6 @@ pub use syclet_macros::{Element, function, kernel, reducer};
 pub mod prelude {
     pub use crate::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
     pub use crate::{Buffer, Buffer2, Buffer3, Device, Element, Event, Handler, Memory, Native, Queue};
+    pub use crate::{Remote, Window, World};
     pub use syclet_macros::{kernel, reducer};
 }

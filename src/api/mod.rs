@@ -1,18 +1,29 @@
 //! What users call. It is thin: each method says what is wanted, and the runtime does it.
 
 mod buffer;
+mod collectives;
+mod collectives_uneven;
 mod event;
 mod guards;
 mod handler;
 mod kernels;
+mod messages;
 mod queue;
 mod tasks;
 mod view;
+mod window;
+mod window_remote;
+mod world;
+mod world_start;
 
 pub use buffer::{Buffer, Buffer2, Buffer3};
+pub use collectives_uneven::Counts;
 pub use event::Event;
 pub use guards::{HostRead, HostWrite};
 pub use handler::{Accessor, Command, Handler};
 pub use queue::Queue;
 pub use tasks::Task;
 pub use view::{View, ViewMut};
+pub use window::Window;
+pub use window_remote::Remote;
+pub use world::{Communicator, Transport, World};

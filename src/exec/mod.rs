@@ -4,6 +4,7 @@
 //! where it can and on standby threads where nobody does. `design/scheduling.md` has the argument.
 
 mod accounts;
+mod communication;
 mod dispatch;
 mod executor;
 mod host;
@@ -15,6 +16,7 @@ mod standby;
 mod wait;
 
 pub use accounts::AccountId;
+pub use communication::{Errand, Slot, Switchboard};
 pub use dispatch::Dispatch;
 pub use executor::{Executor, LiveGuard, Locked, State};
 pub use lane::{DeviceLanes, Lane};

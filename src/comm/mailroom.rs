@@ -1,0 +1,112 @@
+//! Pairs receives with the messages that have arrived.
+//!
+//! Invariant: under one key only receives wait, or only messages, and they pair oldest first.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use super::data::Data;
+use super::packet::Offer;
+use super::wire::{Stamp, Wire};
+use crate::model::{Error, ErrorKind, Result};
+
+/// What a message and its receive have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    /// The other end, as a rank of the job.
+    pub peer: usize,
+    pub context: u32,
+    pub collective: bool,
+    /// A message's tag, or a collective's place in its world's order.
+    pub number: u32,
+}
+
+/// A receive. With no destination it takes any length, into memory of its own.
+pub struct Wanted {
+    pub token: usize,
+    pub stamp: Stamp,
+    pub to: Option<Data>,
+}
+
+/// The bytes of a message, or the offer of them.
+pub enum Payload<B> {
+    Bytes(B),
+    Offer(Offer),
+}
+
+/// A message that no receive has taken yet.
+pub type Arrival = (Stamp, Payload<Vec<u8>>);
+
+/// Queues by key. An empty one leaves the map, so that used tags do not pile up.
+pub struct Shelf<T> {
+    queues: FxHashMap<Key, VecDeque<T>>,
+    spare: Vec<VecDeque<T>>,
+}
+
+impl<T> Default for Shelf<T> {
+    fn default() -> Self {
+        Self { queues: FxHashMap::default(), spare: Vec::new() }
+    }
+}
+
+impl<T> Shelf<T> {
+    const SPARE: usize = 16;
+
+    #[inline]
+    pub fn push(&mut self, key: Key, item: T) {
+        self.queues.entry(key).or_insert_with(|| self.spare.pop().unwrap_or_default()).push_back(item);
+    }
+
+    #[inline]
+    pub fn pop(&mut self, key: Key) -> Option<T> {
+        if self.queues.is_empty() {
+            return None;
+        }
+        let Entry::Occupied(mut queue) = self.queues.entry(key) else { return None };
+        let item = queue.get_mut().pop_front();
+        if queue.get().is_empty() {
+            let empty = queue.remove();
+            self.spare.extend((self.spare.len() < Self::SPARE).then_some(empty));
+        }
+        item
+    }
+
+    /// The oldest item under each key.
+    pub fn oldest(&self) -> impl Iterator<Item = (&Key, &T)> {
+        self.queues.iter().map(|(key, queue)| (key, &queue[0]))
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = T> {
+        self.queues.drain().flat_map(|(_, queue)| queue)
+    }
+}
+
+impl<B: AsRef<[u8]>> Payload<B> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.as_ref().len(),
+            Self::Offer(offer) => offer.bytes,
+        }
+    }
+}
+
+impl Wanted {
+    /// Refuses a message of `bytes` bytes that this receive was not meant for.
+    #[inline]
+    pub fn check(&self, wire: &Wire, key: Key, sent: &Stamp, bytes: usize) -> Result<()> {
+        let room = self.to.as_ref().map_or(bytes, Data::len);
+        let same_type = wire.element(sent) == wire.element(&self.stamp);
+        let complaint = match key.collective {
+            true if !same_type || sent.call != self.stamp.call => "ranks disagree on a collective".into(),
+            true if bytes != room => format!("ranks disagree on a count ({bytes} bytes sent, {room} expected)"),
+            false if !same_type => "a message has the wrong type for its receive".into(),
+            false if bytes > room => "a message is too long for its receive".into(),
+            _ => return Ok(()),
+        };
+        let [sent, wanted] = [sent, &self.stamp].map(|stamp| wire.describe(stamp));
+        Err(Error::new(ErrorKind::Communication, format_args!("{complaint}: {sent} meets {wanted}")))
+    }
+}

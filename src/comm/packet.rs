@@ -1,0 +1,76 @@
+//! The layout of packets. Every rank has the same byte order and word size.
+
+use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
+
+use super::call::Call;
+
+/// What a packet is for, and what follows its header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+#[repr(u16)]
+pub enum Purpose {
+    /// A small message: its bytes.
+    Message,
+    /// A large message: an `Offer`.
+    Offer,
+    /// The receives for the offer with the tag `number` are posted.
+    Clear,
+    /// Introduces the sender's site `number`: a fingerprint, a type name, a zero and a source line.
+    Site,
+    /// The world has failed: the text of the cause.
+    Failed,
+    /// Asks for a `Stuck` once the receiver is.
+    Probe,
+    /// The sender can do nothing until a packet comes: a `Tally`, and what it awaits.
+    Stuck,
+    /// The sender will start no more messages.
+    Left,
+    /// The sender will post no more packets.
+    Closed,
+}
+
+/// The start of every packet.
+#[derive(Clone, Copy, NoUninit, CheckedBitPattern)]
+#[repr(C)]
+pub struct Header {
+    pub purpose: Purpose,
+    /// 1 if the message is part of a collective.
+    pub collective: u16,
+    pub context: u32,
+    /// A message's tag, or a collective's place in its world's order.
+    pub number: u32,
+    pub site: u32,
+    pub call: Call,
+}
+
+impl Header {
+    /// The header of a packet that is no message.
+    pub fn notice(purpose: Purpose, number: u32) -> Self {
+        Self { purpose, collective: 0, context: 0, number, site: 0, call: Call::zeroed() }
+    }
+
+    /// Splits a packet into its header and its body.
+    #[inline]
+    pub fn parse(packet: &[u8]) -> (Self, &[u8]) {
+        let (header, body) = packet.split_at(size_of::<Self>());
+        (bytemuck::checked::pod_read_unaligned(header), body)
+    }
+}
+
+/// Announces a message that travels as blocks.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Offer {
+    pub bytes: usize,
+    /// Bytes in each block but the last.
+    pub chunk: u32,
+    /// The transport's tag for the blocks.
+    pub tag: u32,
+}
+
+/// How many packets a rank has sent and received, not counting `Probe` and `Stuck`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
+    pub sent: u64,
+    pub received: u64,
+}

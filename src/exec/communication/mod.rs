@@ -1,0 +1,178 @@
+//! A rank's communication lane: feeds its instructions to the communication engine.
+//!
+//! Invariant: every call into the transport is made under the lock of `Shared::desk`, which is what
+//! `MPI_THREAD_SERIALIZED` asks for. A submit never takes that lock while a task may hold it.
+
+mod errand;
+
+use std::any::Any;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::thread::{self, ThreadId};
+
+use crossbeam::queue::SegQueue;
+use parking_lot::Mutex;
+
+pub use self::errand::{Errand, Slot};
+use super::standby::Lull;
+use super::{Executor, Goal, Lane, Patience};
+use crate::comm::{self, Communicators, Endpoint, Failure, Operation, Watchdog};
+use crate::device::{Engine, Role, Step, Tray};
+use crate::model::{Error, Id};
+use crate::plan::Instruction;
+
+struct Desk {
+    engine: comm::Engine<Box<Instruction>>,
+    communicators: Communicators,
+}
+
+struct Shared {
+    /// Gone once the rank has left.
+    desk: Mutex<Option<Desk>>,
+    /// Accepted operations that the engine has not been told of, in submission order.
+    announced: SegQueue<(Id, Operation)>,
+    /// How many accepted commands have not finished.
+    pending: AtomicUsize,
+    open: AtomicBool,
+    executor: Weak<Executor>,
+    /// The only thread that submits communication.
+    thread: ThreadId,
+}
+
+/// One rank's connection to the others.
+pub struct Switchboard {
+    lane: Arc<Lane>,
+    shared: Arc<Shared>,
+    /// Ends the job, if there are other ranks to end.
+    abort: Option<fn() -> !>,
+}
+
+impl Switchboard {
+    /// Adds a communication lane to `executor`, for the rank that this thread runs.
+    pub fn open(executor: &Arc<Executor>, endpoint: Endpoint, communicators: Communicators) -> Arc<Self> {
+        let abort = (endpoint.size > 1).then_some(endpoint.abort);
+        let shared = Arc::new(Shared {
+            desk: Mutex::new(Some(Desk { engine: comm::Engine::new(endpoint), communicators })),
+            announced: SegQueue::new(),
+            pending: AtomicUsize::new(0),
+            open: AtomicBool::new(true),
+            executor: Arc::downgrade(executor),
+            thread: thread::current().id(),
+        });
+        Arc::new(Self { lane: Lane::new(executor, "progress", Box::new(Operator(shared.clone()))), shared, abort })
+    }
+
+    /// Whether commands on the queues of `executor` may use it.
+    #[inline]
+    pub fn serves(&self, executor: &Arc<Executor>) -> bool {
+        self.shared.executor.as_ptr() == Arc::as_ptr(executor) && self.shared.open.load(Ordering::Relaxed)
+    }
+
+    /// Ends the rank, which has come to `outcome`: runs `drain`, waits for the other ranks, and
+    /// disconnects. Returns the world's failure, which every rank gets if any does.
+    pub fn close(&self, outcome: Result<(), Error>, drain: impl FnOnce() -> Result<(), Error>) -> Option<Failure> {
+        self.shared.open.store(false, Ordering::Relaxed);
+        let mut watchdog = None;
+        let mut watch = |cause: &Error| {
+            watchdog = watchdog.take().or_else(|| Some(Watchdog::start(cause.clone(), self.abort?)));
+        };
+        let mut fail = |cause: Error| {
+            // First the watchdog, since a task that is blocked in MPI holds the desk.
+            watch(&cause);
+            self.shared.at_desk(|desk| desk.engine.fail(cause));
+        };
+        outcome.unwrap_or_else(&mut fail);
+        drain().unwrap_or_else(&mut fail);
+
+        // Queues from before the world began are not drained, and may have communication too.
+        let executor = self.shared.executor.upgrade().expect("the rank's runtime outlives its world");
+        let mut state = executor.lock();
+        while self.shared.pending.load(Ordering::Acquire) > 0 {
+            let goal = Goal::Retired(state.dispatch.retired + 1);
+            state = executor.wait(state, goal, Patience::Forever).0;
+        }
+        drop(state);
+
+        let mut desk = self.shared.desk.lock().take().expect("a rank leaves once");
+        let mut lull = Lull::default();
+        loop {
+            match desk.engine.close() {
+                Step::Idle => return desk.engine.failure().cloned(),
+                Step::Progress => lull.end(),
+                _ => _ = lull.between_polls(),
+            }
+            desk.engine.failure().inspect(|failure| watch(&failure.error));
+        }
+    }
+}
+
+impl Shared {
+    #[inline]
+    fn at_desk<R>(&self, work: impl FnOnce(&mut Desk) -> R) -> Option<R> {
+        self.desk.lock().as_mut().map(work)
+    }
+}
+
+/// The lane's engine.
+struct Operator(Arc<Shared>);
+
+impl Engine for Operator {
+    fn is_in_order(&self) -> bool {
+        false
+    }
+
+    fn step(&mut self, role: Role, tray: &mut Tray) -> Step {
+        let shared = &*self.0;
+        shared.at_desk(|desk| desk.step(shared, role, tray)).unwrap_or(Step::Idle)
+    }
+}
+
+fn errand(instruction: &mut Instruction) -> &mut Errand {
+    let exchange: &mut dyn Any = instruction.exchange.as_deref_mut().expect("the lane gets only exchanges");
+    exchange.downcast_mut().expect("every exchange is an errand")
+}
+
+impl Desk {
+    #[inline]
+    fn step(&mut self, shared: &Shared, role: Role, tray: &mut Tray) -> Step {
+        while let Some((id, operation)) = shared.announced.pop() {
+            self.engine.announce(id, operation);
+        }
+        tray.urged.drain(..).for_each(|id| self.engine.urge(id));
+        while let Some(mut instruction) = tray.ready.pop_front() {
+            match Errand::data(&mut instruction) {
+                // SAFETY: what the instruction follows has finished, and it holds its buffers.
+                Some(data) => unsafe { self.engine.start(instruction.id, instruction, data) },
+                None => tray.finished.push(instruction),
+            }
+        }
+
+        let mut step = self.engine.step(|| shared.executor.upgrade()?.stuck(shared.thread));
+        for (mut instruction, result) in self.engine.finished.drain(..) {
+            // The world's failure names its first cause, which is seldom this command.
+            instruction.failure = instruction.failure.take().or(result.err());
+            tray.finished.push(instruction);
+        }
+        if step == Step::NeedsWorker
+            && role == Role::Worker
+            && let Some((instruction, result)) = self.engine.take_task()
+        {
+            tray.finished.push(self.run_task(instruction, result.err()));
+            step = Step::Progress;
+        }
+        step
+    }
+
+    fn run_task(&mut self, mut instruction: Box<Instruction>, world_failure: Option<Error>) -> Box<Instruction> {
+        instruction.failure = instruction.failure.take().or(world_failure);
+        if let Some((parent, child)) = errand(&mut instruction).split.take()
+            && instruction.failure.is_none()
+        {
+            self.communicators.split(parent, &child).unwrap_or_else(|error| instruction.fail(&error));
+        }
+        instruction.run_task(None, Some(&self.communicators));
+        // The other ranks may be waiting in the call that this one did not make.
+        instruction.failure.iter().for_each(|error| self.engine.fail(error.clone()));
+        instruction
+    }
+}

@@ -1,0 +1,255 @@
+//! Sends and receives.
+
+use syclet::prelude::*;
+use syclet::{Optimisations, Result, Sim};
+
+use crate::support::assert_fails;
+use crate::{ANY, LENGTHS, SEVERAL, assert_holds, hold_up, neighbours, on_ranks, pattern, resident, worlds};
+
+#[test]
+fn a_ring_of_send_then_receive_on_one_buffer_works_at_any_size() {
+    on_ranks(ANY, |world, queue| {
+        let (left, right) = neighbours(world);
+        for len in [0, 2048, 2049].into_iter().chain(LENGTHS).chain((world.size() == 2).then_some(8 << 20)) {
+            let x = resident(queue, pattern(world.rank(), len))?;
+            queue.submit(|h| h.send(world, right, 0, h.read(&x)))?;
+            queue.submit(|h| h.receive(world, left, 0, h.write(&x)))?;
+            assert_holds(&x, &pattern(left, len))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn waiting_for_a_large_send_before_any_receive_does_not_deadlock() {
+    on_ranks(&[2], |world, queue| {
+        let (peer, x) = (1 - world.rank(), resident(queue, pattern(world.rank(), 50_000))?);
+        queue.submit(|h| h.send(world, peer, 0, h.read(&x)))?.wait()?;
+        queue.submit(|h| h.receive(world, peer, 0, h.write(&x)))?;
+        assert_holds(&x, &pattern(peer, 50_000))
+    });
+}
+
+#[test]
+fn one_tag_keeps_its_order_when_the_first_message_is_late_and_other_tags_pass_it() {
+    on_ranks(&[2], |world, queue| {
+        let buffers = [9000, 3, 3].map(Buffer::<u64>::new);
+        if world.rank() == 0 {
+            let sources =
+                [resident(queue, pattern(0, 9000))?, resident(queue, pattern(1, 3))?, resident(queue, pattern(2, 3))?];
+            let gate = hold_up(queue, &sources[0])?;
+            for (source, tag) in sources.iter().zip([7, 7, u32::MAX]) {
+                queue.submit(|h| h.send(world, 1, tag, h.read(source)))?;
+            }
+            queue.submit(|h| h.receive(world, 1, 0, h.write(&buffers[2])))?.wait()?;
+            drop(gate);
+            return Ok(());
+        }
+        for (buffer, tag) in buffers.iter().zip([7, 7, u32::MAX]) {
+            queue.submit(|h| h.receive(world, 0, tag, h.write(buffer)))?;
+        }
+        queue.submit(|h| h.send(world, 0, 0, h.read(&buffers[2])))?;
+        buffers.iter().enumerate().try_for_each(|(seed, buffer)| assert_holds(buffer, &pattern(seed, buffer.len())))
+    });
+}
+
+#[test]
+fn a_short_receive_reports_its_length_and_keeps_what_another_device_wrote() {
+    on_ranks(ANY, |world, queue| {
+        let ((left, right), other) = (neighbours(world), Queue::on(&Device::sim(Sim::default()))?);
+        for len in [0].into_iter().chain(LENGTHS) {
+            let (message, room) =
+                (resident(queue, pattern(world.rank(), len))?, resident(&other, vec![9u64; len + 5])?);
+            let count = Buffer::from([77]);
+            queue.submit(|h| h.receive_counted(world, left, 0, h.write(&room), h.write(&count)))?;
+            queue.submit(|h| h.send(world, right, 0, h.read(&message)))?;
+            assert_holds(&count, &[len])?;
+            assert_holds(&room, &[pattern(left, len), vec![9; 5]].concat())?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn absent_peers_send_and_receive_nothing() {
+    on_ranks(ANY, |world, queue| {
+        let (left, right) = (world.rank().checked_sub(1), Some(world.rank() + 1).filter(|&rank| rank < world.size()));
+        let (own, [a, b], count) = (Buffer::from([world.rank()]), [[99]; 2].map(Buffer::from), Buffer::from([5]));
+        queue.submit(|h| h.send(world, right, 0, h.read(&own)))?;
+        queue.submit(|h| h.send(world, left, 0, h.read(&own)))?;
+        queue.submit(|h| h.receive(world, left, 0, h.write(&a)))?;
+        queue.submit(|h| h.receive_counted(world, right, 0, h.write(&b), h.write(&count)))?;
+        assert_holds(&a, &[left.unwrap_or(99)])?;
+        assert_holds(&b, &[right.unwrap_or(99)])?;
+        assert_holds(&count, &[right.iter().len()])
+    });
+}
+
+#[test]
+fn a_box_of_a_three_dimensional_buffer_lands_row_by_row_in_a_box_of_another_shape() {
+    on_ranks(&[1, 2], |world, queue| {
+        let (left, right) = neighbours(world);
+        // The last case has blocks that end in the middle of a row.
+        for [planes, rows, columns] in [[1, 30, 1], [3, 4, 5], [7, 211, 101]] {
+            let shape = [planes + 1, rows + 2, columns + 3];
+            let grid = |rank| Buffer::from_shape(shape, pattern(rank, shape.iter().product()));
+            let face = [1..planes + 1, 1..rows + 1, 2..columns + 2];
+            let (from, to) = (grid(world.rank())?, Buffer2::<u64>::new([columns * planes + 2, rows + 1]));
+            let landing = [0..columns * planes + 2, 1..rows + 1];
+            queue.submit(|h| h.send(world, right, 0, h.read(&from).within(face.clone())))?;
+            queue.submit(|h| h.receive(world, left, 0, h.write(&to).within(landing.clone())))?;
+            assert_holds(&to.slice(landing), &[grid(left)?.slice(face).to_vec()?, vec![0; 2 * rows]].concat())?;
+            assert_holds(&to.slice([0..columns * planes + 2, 0..1]), &vec![0; columns * planes + 2])?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn managed_and_host_buffers_send_and_receive() {
+    on_ranks(&[2], |world, queue| {
+        // The rank's own device allocates first, so that every other can reach the memory.
+        let own = Queue::for_rank(world)?;
+        for (len, memory) in LENGTHS.into_iter().flat_map(|len| [(len, Memory::Managed), (len, Memory::Host)]) {
+            let (x, values) = (Buffer::new_in(len, memory), Buffer::from(pattern(world.rank(), len)));
+            own.submit(|h| h.copy(h.read(&values), h.write(&x)))?;
+            queue.submit(|h| h.send(world, 1 - world.rank(), 0, h.read(&x)))?;
+            queue.submit(|h| h.receive(world, 1 - world.rank(), 0, h.write(&x)))?;
+            queue.submit(|h| h.all_reduce_in_place(world, Max, h.read_write(&x.slice(..len / 2))))?;
+            assert_holds(&x, &[&pattern(1, len / 2), &pattern(1 - world.rank(), len)[len / 2..]].concat())?;
+        }
+        Ok(())
+    });
+}
+
+fn add(queue: &Queue, from: &Buffer<u64>, to: &Buffer<u64>) -> Result<Event> {
+    queue.submit(|h| {
+        let (x, mut y) = (h.read(from), h.read_write(to));
+        h.parallel_for(to.len(), kernel!(move |i| y[i] = y[i].wrapping_mul(3).wrapping_add(x[i])))
+    })
+}
+
+#[test]
+fn a_thousand_steps_of_pack_send_receive_unpack_need_no_wait() {
+    on_ranks(&[2], |world, queue| {
+        let (peer, state) = (1 - world.rank(), resident(queue, pattern(world.rank(), 16))?);
+        let [out, halo] = [16; 2].map(Buffer::<u64>::new);
+        let (mut states, mut outs) = ([pattern(0, 16), pattern(1, 16)], [[0u64; 16]; 2]);
+        for _ in 0..1000 {
+            add(queue, &state, &out)?;
+            queue.submit(|h| h.send(world, peer, 0, h.read(&out)))?;
+            queue.submit(|h| h.receive(world, peer, 0, h.write(&halo)))?;
+            add(queue, &halo, &state)?;
+            let step = |from: &[u64], to: &mut [u64]| {
+                to.iter_mut().zip(from).for_each(|(y, x)| *y = y.wrapping_mul(3).wrapping_add(*x))
+            };
+            (0..2).for_each(|rank| step(&states[rank], &mut outs[rank]));
+            (0..2).for_each(|rank| step(&outs[1 - rank], &mut states[rank]));
+        }
+        assert_holds(&state, &states[world.rank()])
+    });
+}
+
+#[test]
+fn receive_unpack_pack_send_completes_with_and_without_optimisations() {
+    on_ranks(&[2], |world, queue| {
+        for queue in [queue.clone(), Queue::without(queue.device(), Optimisations::all())?] {
+            let (peer, own) = (1 - world.rank(), resident(&queue, pattern(world.rank(), 64))?);
+            for _ in 0..50 {
+                let [halo, unpacked, packed] = [64; 3].map(Buffer::<u64>::new);
+                queue.submit(|h| h.receive(world, peer, 0, h.write(&halo)))?;
+                add(&queue, &halo, &unpacked)?;
+                add(&queue, &own, &packed)?;
+                queue.submit(|h| h.send(world, peer, 0, h.read(&packed)))?;
+                assert_holds(&unpacked, &pattern(peer, 64))?;
+            }
+        }
+        Ok(())
+    });
+}
+
+/// Rank 0 makes, fills, sends and drops a buffer in each round, and forgets the events.
+fn stream(world: &World, queue: &Queue, rounds: u64, len: usize) -> Result<()> {
+    let intact = Buffer::<u64>::new(rounds as usize);
+    for round in 0..rounds {
+        let buffer = Buffer::<u64>::new(len + 16);
+        let message = buffer.slice(round as usize % 2 * 16..).slice(..len);
+        if world.rank() == 0 {
+            queue.submit(|h| h.fill(h.write(&buffer), round))?;
+            std::mem::forget(queue.submit(|h| h.send(world, 1, 0, h.read(&message)))?);
+        } else {
+            queue.submit(|h| h.receive(world, 0, 0, h.write(&message)))?;
+            queue.submit(|h| {
+                let (x, mut right) =
+                    (h.read(&message), h.reduction(&intact.slice(round as usize..=round as usize), Sum));
+                h.parallel_for(len, kernel!(move |i| right.combine(if x[i] == round { 1 } else { 0 })))
+            })?;
+        }
+    }
+    assert_holds(&intact, &vec![(world.rank() * len) as u64; rounds as usize])
+}
+
+#[test]
+fn dropped_buffers_arrive_intact_although_their_addresses_are_reused() {
+    on_ranks(&[2], |world, queue| stream(world, queue, 200, 3000));
+}
+
+#[test]
+fn device_memory_levels_off_while_buffers_are_sent_and_dropped() {
+    let on_a_small_device = |world: &World| {
+        stream(world, &Queue::on(&Device::sim(Sim { memory_bytes: 1 << 20, ..Sim::default() }))?, 200, 16_000)
+    };
+    worlds(&[2], on_a_small_device).into_iter().for_each(|outcome| outcome.unwrap());
+}
+
+#[test]
+#[ignore = "moves 64 GiB"]
+fn a_thousand_buffers_of_64_mib_are_sent_and_dropped_in_little_memory() {
+    let outcomes = worlds(&[2], |world| stream(world, &Queue::for_rank(world)?, 1000, 8 << 20));
+    outcomes.into_iter().for_each(|outcome| outcome.unwrap());
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let peak_kib =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<usize>().ok());
+    assert!(peak_kib.unwrap() < 4 << 20, "{peak_kib:?} KiB");
+}
+
+#[test]
+#[ignore = "needs 10 GiB"]
+fn messages_and_broadcasts_above_two_gib_arrive_whole() {
+    on_ranks(&[2], |world, queue| {
+        let (len, rank) = ((1usize << 29) + 2, world.rank());
+        for broadcast in [true, false] {
+            let (data, wrong) = (Buffer::<u32>::new(len), Buffer::<u64>::new(1));
+            queue.submit(|h| {
+                let mut x = h.write(&data);
+                h.parallel_for(len, kernel!(move |i| x[i] = if rank == 0 { i as u32 } else { 7 }))
+            })?;
+            queue.submit(|h| match (broadcast, rank) {
+                (true, _) => h.broadcast(world, 0, h.read_write(&data)),
+                (false, 0) => h.send(world, 1, 0, h.read(&data)),
+                (false, _) => h.receive(world, 0, 0, h.write(&data)),
+            })?;
+            queue.submit(|h| {
+                let (x, mut count) = (h.read(&data), h.reduction(&wrong, Sum));
+                h.parallel_for(len, kernel!(move |i| count.combine(if x[i] == i as u32 { 0 } else { 1 })))
+            })?;
+            assert_holds(&wrong, &[0])?;
+            queue.wait()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_peer_outside_the_world_is_refused_and_nothing_is_lost() {
+    on_ranks(SEVERAL, |world, queue| {
+        let (x, (left, right)) = (Buffer::from([world.rank()]), neighbours(world));
+        assert_fails(queue.submit(|h| h.send(world, 9, 0, h.read(&x))), &["send at", "messages.rs", "rank 9"]);
+        assert_fails(queue.submit(|h| h.receive(world, 9, 0, h.write(&x))), &["rank 9"]);
+        let two = Buffer::new(2);
+        assert_fails(queue.submit(|h| h.receive_counted(world, left, 0, h.write(&x), h.write(&two))), &["one element"]);
+        queue.submit(|h| h.send(world, right, 0, h.read(&x)))?;
+        queue.submit(|h| h.receive(world, left, 0, h.write(&x)))?;
+        assert_holds(&x, &[left])
+    });
+}
