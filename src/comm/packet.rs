@@ -22,7 +22,7 @@ pub enum Purpose {
     Probe,
     /// The sender can do nothing until a packet comes: a `Tally`, and what it awaits.
     Stuck,
-    /// The sender will start no more messages.
+    /// The sender will start no more messages: the text of the world's failure, if it knows of one.
     Left,
     /// The sender will post no more packets.
     Closed,

@@ -176,7 +176,12 @@ impl<H> Engine<H> {
                     courier.fail(foreign(report), true);
                 }
             }
-            Purpose::Left => courier.leaves(sender),
+            Purpose::Left => {
+                if !body.is_empty() {
+                    courier.fail(foreign(String::from_utf8_lossy(body).into_owned()), false);
+                }
+                courier.leaves(sender);
+            }
             Purpose::Closed => self.closed += 1,
         }
         if !matches!(header.purpose, Purpose::Probe | Purpose::Stuck) {
@@ -252,7 +257,9 @@ impl<H> Engine<H> {
         };
         if let Some(purpose) = say {
             self.said = say;
-            let told = self.courier.wire.tell_all(purpose, &[]);
+            // A rank that has yet to hear of the failure would otherwise blame this one for leaving.
+            let cause = self.failure().filter(|_| purpose == Purpose::Left).map(|failure| failure.error.to_string());
+            let told = self.courier.wire.tell_all(purpose, cause.unwrap_or_default().as_bytes());
             self.courier.note(told);
         }
         let step = self.step(|| Some(0));

@@ -18,7 +18,7 @@ use super::standby::Lull;
 use super::{Executor, Goal, Lane, Patience};
 use crate::comm::{self, Communicators, Endpoint, Failure, Operation, Watchdog};
 use crate::device::{Engine, Role, Step, Tray};
-use crate::model::{Error, Id};
+use crate::model::{Error, ErrorKind, Id};
 use crate::plan::Instruction;
 
 struct Desk {
@@ -45,12 +45,13 @@ pub struct Switchboard {
     shared: Arc<Shared>,
     /// Ends the job, if there are other ranks to end.
     abort: Option<fn() -> !>,
+    rank: usize,
 }
 
 impl Switchboard {
     /// Adds a communication lane to `executor`, for the rank that this thread runs.
     pub fn open(executor: &Arc<Executor>, endpoint: Endpoint, communicators: Communicators) -> Arc<Self> {
-        let abort = (endpoint.size > 1).then_some(endpoint.abort);
+        let (abort, rank) = ((endpoint.size > 1).then_some(endpoint.abort), endpoint.rank);
         let shared = Arc::new(Shared {
             desk: Mutex::new(Some(Desk { engine: comm::Engine::new(endpoint), communicators })),
             announced: SegQueue::new(),
@@ -59,7 +60,12 @@ impl Switchboard {
             executor: Arc::downgrade(executor),
             thread: thread::current().id(),
         });
-        Arc::new(Self { lane: Lane::new(executor, "progress", Box::new(Operator(shared.clone()))), shared, abort })
+        Arc::new(Self {
+            lane: Lane::new(executor, "progress", Box::new(Operator(shared.clone()))),
+            shared,
+            abort,
+            rank,
+        })
     }
 
     /// Whether commands on the queues of `executor` may use it.
@@ -78,7 +84,8 @@ impl Switchboard {
         };
         let mut fail = |cause: Error| {
             // First the watchdog, since a task that is blocked in MPI holds the desk.
-            watch(&cause);
+            let is_own = cause.kind() != ErrorKind::Communication;
+            watch(&if is_own { cause.context(format_args!("rank {}", self.rank)) } else { cause.clone() });
             self.shared.at_desk(|desk| desk.engine.fail(cause));
         };
         outcome.unwrap_or_else(&mut fail);
