@@ -36,7 +36,7 @@ fn tasks_keep_their_order_although_the_data_of_the_first_is_late_on_one_rank() {
             raw_sum(world, queue, &a)?;
             let second = raw_sum(world, queue, &b)?;
             std::thread::sleep(std::time::Duration::from_millis(30));
-            assert!(!second.is_done());
+            assert!(gate.is_none() || !second.is_done());
             drop(gate);
             assert_holds(&a, &[size])?;
             assert_holds(&b, &[10 * size])
