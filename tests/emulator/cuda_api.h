@@ -64,10 +64,8 @@ Code cuDeviceGetCount(int* count);
 Code cuDeviceGet(int* device, int ordinal);
 Code cuDeviceGetName(char* name, int length, int device);
 Code cuDeviceGetAttribute(int* value, Attribute attribute, int device);
-Code cuDeviceTotalMem_v2(size_t* bytes, int device);
 Code cuDevicePrimaryCtxRetain(Context** context, int device);
 Code cuCtxSetCurrent(Context* context);
-Code cuCtxGetCurrent(Context** context);
 
 Code cuMemGetInfo_v2(size_t* free, size_t* total);
 Code cuMemAlloc_v2(void** ptr, size_t bytes);
@@ -82,7 +80,6 @@ Code cuMemsetD2D8Async(void* to, size_t pitch, unsigned char value, size_t bytes
 
 Code cuStreamCreate(Stream** stream, unsigned flags);
 Code cuStreamSynchronize(Stream* stream);
-Code cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags);
 Code cuStreamDestroy_v2(Stream* stream);
 Code cuEventCreate(Event** event, unsigned flags);
 Code cuEventRecord(Event* event, Stream* stream);
@@ -92,7 +89,6 @@ Code cuEventDestroy_v2(Event* event);
 Code cuModuleLoadData(Module** module, const void* image);
 Code cuModuleGetFunction(Function** function, Module* module, const char* name);
 Code cuModuleUnload(Module* module);
-Code cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function* function, int threads, size_t shared_bytes);
 Code cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsigned tx, unsigned ty, unsigned tz,
                     unsigned shared_bytes, Stream* stream, void** arguments, void** extra);
 Code cuLaunchCooperativeKernel(Function* function, unsigned x, unsigned y, unsigned z, unsigned tx, unsigned ty,

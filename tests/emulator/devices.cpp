@@ -95,11 +95,6 @@ Code cuDeviceGetAttribute(int* value, Attribute attribute, int device) {
     return refuse(InvalidValue, "attribute %d is not emulated", attribute);
 }
 
-Code cuDeviceTotalMem_v2(size_t* bytes, int device) {
-    ENTER_ON(device);
-    return *bytes = memory_bytes, Success;
-}
-
 Code cuDevicePrimaryCtxRetain(Context** context, int device) {
     ENTER_ON(device);
     return *context = contexts + device, Success;
@@ -109,9 +104,4 @@ Code cuCtxSetCurrent(Context* context) {
     ENTER_IF(false);
     REQUIRE(!context || (context >= contexts && context < contexts + devices), InvalidContext);
     return current = context, Success;
-}
-
-Code cuCtxGetCurrent(Context** context) {
-    ENTER_IF(false);
-    return *context = current, Success;
 }

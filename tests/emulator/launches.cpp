@@ -130,12 +130,6 @@ Code cuModuleUnload(Module* module) {
     return delete module, Success;
 }
 
-Code cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function* function, int threads, size_t shared_bytes) {
-    ENTER;
-    REQUIRE(Function::exists(function), InvalidHandle);
-    return *blocks = occupancy(threads, shared_bytes), Success;
-}
-
 Code cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsigned tx, unsigned ty, unsigned tz,
                     unsigned shared_bytes, Stream* stream, void** arguments, void** extra) {
     ENTER;

@@ -105,18 +105,6 @@ Code cuStreamSynchronize(Stream* stream) {
     return stream->queue->context->lost;
 }
 
-Code cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags) {
-    ENTER;
-    REQUIRE(Stream::exists(stream) && Event::exists(event), InvalidHandle);
-    REQUIRE(flags == 0, InvalidValue);
-    Mark mark = (Lock{queues}, event->mark);
-    enqueue(stream, [mark] {
-        Lock lock(queues);
-        mark.wait(lock);
-    });
-    return Success;
-}
-
 Code cuStreamDestroy_v2(Stream* stream) {
     ENTER_IF(false);
     REQUIRE(Stream::exists(stream), InvalidHandle);

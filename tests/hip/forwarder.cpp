@@ -85,7 +85,6 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int device) {
     PASS(start());
     *properties = {};
     PASS(cuDeviceGetName(properties->name, sizeof properties->name, device));
-    PASS(cuDeviceTotalMem_v2(&properties->totalGlobalMem, device));
     strcpy(properties->gcnArchName, architecture(device).c_str());
     properties->warpSize = attribute(WarpSize, device);
     properties->multiProcessorCount = attribute(Multiprocessors, device);
@@ -150,10 +149,6 @@ hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned flags) {
 hipError_t hipStreamSynchronize(hipStream_t stream) { return status(cuStreamSynchronize(cuda(stream))); }
 hipError_t hipStreamDestroy(hipStream_t stream) { return status(cuStreamDestroy_v2(cuda(stream))); }
 
-hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
-    return status(cuStreamWaitEvent(cuda(stream), cuda(event), flags));
-}
-
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
     REQUIRE(flags == (hipEventDisableTiming | hipEventReleaseToSystem));
     return status(cuEventCreate(cuda(event), 2));
@@ -172,11 +167,6 @@ hipError_t hipModuleUnload(hipModule_t module) { return status(cuModuleUnload(cu
 
 hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* name) {
     return status(cuModuleGetFunction(cuda(function), cuda(module), name));
-}
-
-hipError_t hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, hipFunction_t function, int threads,
-                                                              size_t shared_bytes) {
-    return status(cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, cuda(function), threads, shared_bytes));
 }
 
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z, unsigned tx, unsigned ty,

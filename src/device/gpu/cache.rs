@@ -9,7 +9,6 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use parking_lot::{Condvar, Mutex};
@@ -29,16 +28,6 @@ static CACHE: LazyLock<Cache> = LazyLock::new(|| {
 /// The image of `source`, from the cache or else from the compiler.
 pub fn compiled(driver: &dyn Driver, source: &str, architecture: &str) -> Result<Vec<u8>> {
     CACHE.get_or_compile(&key(driver.compiler(), source, architecture), || driver.compile(source, architecture))
-}
-
-/// The image of `source`, if the cache has it.
-pub fn lookup(driver: &dyn Driver, source: &str, architecture: &str) -> Option<Vec<u8>> {
-    CACHE.read(&key(driver.compiler(), source, architecture))
-}
-
-/// How many times this process has run a compiler.
-pub fn compiles() -> u64 {
-    CACHE.compiles.load(Relaxed)
 }
 
 type Hash = [u8; 32];
@@ -66,7 +55,6 @@ struct Cache {
     folder: Option<PathBuf>,
     max_bytes: u64,
     max_entries: usize,
-    compiles: AtomicU64,
     /// What threads are compiling now. Another that wants the same waits for it.
     claimed: Mutex<Vec<Hash>>,
     released: Condvar,
@@ -87,7 +75,6 @@ impl Cache {
             folder: root.and_then(|root| std::path::absolute(root.join(format!("kernels-{}", user()))).ok()),
             max_bytes: MAX_BYTES,
             max_entries: MAX_ENTRIES,
-            compiles: AtomicU64::new(0),
             claimed: Mutex::default(),
             released: Condvar::new(),
         }
@@ -98,7 +85,6 @@ impl Cache {
         if let Some(image) = self.read(key) {
             return Ok(image);
         }
-        self.compiles.fetch_add(1, Relaxed);
         let image = compile()?;
         // A full or read-only folder only means compiling again next time.
         let _ = self.write(key, &image);
@@ -271,12 +257,14 @@ mod tests {
     #[test]
     fn threads_that_want_one_kernel_compile_it_once() {
         let (_root, cache) = fresh();
+        let compiles = Mutex::new(0);
         let slow = || {
+            *compiles.lock() += 1;
             thread::sleep(Duration::from_millis(20));
             Ok(vec![1])
         };
         thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| cache.get_or_compile(&key_of(1), slow)))));
-        assert_eq!(cache.compiles.load(Relaxed), 1);
+        assert_eq!(compiles.into_inner(), 1);
     }
 
     #[test]

@@ -38,7 +38,6 @@ pub struct Properties {
     pub name: String,
     /// What to compile for: `sm_90`, `gfx90a`.
     pub architecture: String,
-    pub memory_bytes: usize,
     pub multiprocessors: u32,
     /// Threads in a warp or wavefront.
     pub lanes: u32,
@@ -84,8 +83,6 @@ pub trait Driver: Send + Sync {
     /// Loads what `compile` returned.
     fn load(&self, image: &[u8]) -> Result<Module>;
     fn function(&self, module: Module, name: &CStr) -> Result<Function>;
-    /// How many blocks of `threads` fit on one multiprocessor at once.
-    fn occupancy(&self, function: Function, threads: u32, shared_bytes: u32) -> Result<u32>;
     /// # Safety
     /// No kernel of the module is running, or will be launched.
     unsafe fn unload(&self, module: Module);
@@ -108,8 +105,6 @@ pub trait Driver: Send + Sync {
     fn record(&self, event: Event, stream: Stream) -> Result<()>;
     /// Whether the stream has reached the event's last record.
     fn is_reached(&self, event: Event) -> Result<bool>;
-    /// Holds back what is later put on `stream` until the event's last record is reached.
-    fn wait_for(&self, stream: Stream, event: Event) -> Result<()>;
     /// # Safety
     /// The event is not used again.
     unsafe fn destroy_event(&self, event: Event);
