@@ -127,7 +127,9 @@ fn main() -> Result<()> {
         }
         for &bytes in if sizes.is_empty() { &[16, 64 << 10, 64 << 20][..] } else { &sizes } {
             let len = (bytes.clamp(1, 1 << 32).div_ceil(8)).next_multiple_of(size);
-            let (from, to) = (Buffer::from_iter((1..=len).map(|i| (i * size + world.rank()) as u64)), Buffer::new(len));
+            // Both are allocated alike, since the size of their pages changes what a transfer costs.
+            let [from, to] = [len; 2].map(Buffer::new);
+            from.host_write()?.iter_mut().zip(1..).for_each(|(word, i)| *word = (i * size + world.rank()) as u64);
             let window = Window::over(world, if world.rank() == 0 { &from } else { &to })?;
             let bench =
                 Bench { world, queue: queue.clone(), from, to, window, calls: ((16 << 20) / (8 * len)).clamp(2, 200) };
