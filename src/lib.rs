@@ -27,6 +27,7 @@ pub use api::{Communicator, Counts, Remote, Transport, Window, World};
 pub use api::{View, ViewMut};
 pub use device::{Device, DeviceKind, Sim, SimFault};
 pub use inspect::{Dag, DagEdge, DagNode};
+pub use kernel::{Arguments, AtomicView, ForGroups, Grid, Param, ReadView, SourceKernel};
 pub use kernel::{Atomic, AtomicNumber, Chunks, ForEach, Read, Reducer, Reduction, Scattered, Single, Write};
 pub use model::{BitAnd, BitOr, BitXor, Builtin, Max, Min, Product, Sum};
 pub use model::{Element, Error, ErrorKind, Index, IntoRange, IntoRegion, Memory, Number, Optimisations, Real, Result};
@@ -38,6 +39,7 @@ pub use syclet_macros::{Element, function, kernel, reducer};
 pub mod prelude {
     pub use crate::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
     pub use crate::{Buffer, Buffer2, Buffer3, Device, Element, Event, Handler, Memory, Native, Queue};
+    pub use crate::{Param, ReadView, Real};
     pub use crate::{Remote, Window, World};
     pub use syclet_macros::{kernel, reducer};
 }

@@ -9,7 +9,7 @@ use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Expr, ExprPath, Ident, Lit, Macro, Result, Token};
 
-use crate::translator::{Translator, at, bare, is_capitalised, refuse};
+use crate::translator::{Translator, at, bare, is_capitalised, name_of, refuse};
 
 /// The methods of numbers that a twin has.
 const METHODS: &str = "abs abs_diff acos acosh asin asinh atan atan2 atanh cbrt ceil clamp copysign cos cosh \
@@ -46,9 +46,27 @@ impl Translator {
     pub fn method_call(&mut self, expr: &mut Expr) -> Result<TokenStream> {
         let Expr::MethodCall(call) = expr else { unreachable!("the caller matched a method call") };
         let name = call.method.clone();
+        if self.is_group(&call.receiver) {
+            return self.group_call(expr);
+        } else if name == "get" && call.args.is_empty() && self.is_outside(&call.receiver) {
+            let param = &call.receiver;
+            let source = syn::parse2(at!(param => __k::sampled(&#param)))?;
+            return self.capture_as(expr, source, false).map_or_else(|| unsupported(&name), |name| Ok(quote!(#name)));
+        } else if name == "combine" && self.group.is_some() {
+            return refuse(
+                name,
+                "a work-group cannot use a reduction: write one result for each group and reduce those, or use `h.atomic`",
+            );
+        }
         let receiver = if among(&name, "combine len shape") {
             self.place(&mut call.receiver, name == "combine")?
         } else if among(&name, METHODS) || among(&name, ATOMIC_METHODS) {
+            // The twin's methods do not look through references by themselves.
+            if name_of(&call.receiver).and_then(|name| self.local(name)).is_some_and(|at| self.references.contains(&at))
+            {
+                let reference = &call.receiver;
+                *call.receiver = syn::parse2(at!(reference => (*#reference)))?;
+            }
             self.value(&mut call.receiver)?
         } else {
             return unsupported(&name);

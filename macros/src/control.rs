@@ -84,7 +84,12 @@ impl Translator {
             }
             None => return refuse(local, "give these variables values here, or declare them one by one"),
         };
-        self.bind(&local.pat, value)
+        let binding = self.bind(&local.pat, value)?;
+        self.note_reference(
+            &local.pat,
+            local.init.as_ref().is_some_and(|init| matches!(bare(&init.expr), Expr::Reference(_))),
+        );
+        Ok(binding)
     }
 
     pub fn control(&mut self, expr: &mut Expr) -> Result<TokenStream> {

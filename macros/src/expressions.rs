@@ -110,6 +110,11 @@ impl Translator {
 
     /// An expression that is not loaded yet, since it may be assigned, borrowed or only partly used.
     pub fn place(&mut self, expr: &mut Expr, written: bool) -> Result<TokenStream> {
+        self.guard_local_memory(expr, written)?;
+        self.part_of_place(expr, written)
+    }
+
+    fn part_of_place(&mut self, expr: &mut Expr, written: bool) -> Result<TokenStream> {
         if let Some(name) = self.capture(expr, written) {
             return Ok(quote!(#name));
         }
@@ -117,19 +122,19 @@ impl Translator {
         Ok(match bare_mut(expr) {
             Expr::Field(field) => {
                 let (base, member, name) =
-                    (self.place(&mut field.base, written)?, &field.member, member_name(&field.member));
+                    (self.part_of_place(&mut field.base, written)?, &field.member, member_name(&field.member));
                 at!(span => #base.field(#name, |whole| &whole.#member))
             }
             Expr::Index(indexed) => {
                 let own = self.is_own(&indexed.index);
-                let (base, index) = (self.place(&mut indexed.expr, written)?, self.value(&mut indexed.index)?);
+                let (base, index) = (self.part_of_place(&mut indexed.expr, written)?, self.value(&mut indexed.index)?);
                 if own { at!(span => #base.at_own(#index)) } else { at!(indexed.index => #base.at(#index)) }
             }
             Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => {
-                let reference = self.value(&mut unary.expr)?;
+                let reference = self.part_of_place(&mut unary.expr, false)?;
                 at!(span => #reference.dereference())
             }
-            path @ Expr::Path(_) if name_of(path).is_some_and(|name| self.local(name).is_some()) => quote!(#path),
+            path @ Expr::Path(_) if name_of(path).is_some_and(|name| self.is_variable(name)) => quote!(#path),
             path @ Expr::Path(_) => at!(span => __k::constant(#path)),
             other => self.value(other)?,
         })

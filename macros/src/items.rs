@@ -24,12 +24,12 @@ pub fn expected_closure(error: Error) -> Error {
 }
 
 /// Nests tuples, which have at most twelve parts.
-fn nest(parts: &[TokenStream], tuple: &impl Fn(TokenStream) -> TokenStream) -> TokenStream {
+fn nest(parts: &[TokenStream]) -> TokenStream {
     if parts.len() <= 12 {
-        return tuple(quote!(#(#parts,)*));
+        return quote!((#(#parts,)*));
     }
-    let (first, rest) = (&parts[..11], nest(&parts[11..], tuple));
-    tuple(quote!(#(#first,)* #rest))
+    let (first, rest) = (&parts[..11], nest(&parts[11..]));
+    quote!((#(#first,)* #rest))
 }
 
 fn untyped(pattern: &Pat) -> &Pat {
@@ -37,8 +37,8 @@ fn untyped(pattern: &Pat) -> &Pat {
 }
 
 impl Translator {
-    /// Binds an item's indices, and returns their type.
-    fn indices(&mut self, pattern: &Pat, value: TokenStream) -> Result<(TokenStream, TokenStream)> {
+    /// Binds an item's indices, and returns their type and their positions among the locals.
+    pub fn indices(&mut self, pattern: &Pat, value: TokenStream) -> Result<(TokenStream, TokenStream, Vec<usize>)> {
         let (axes, ty): (Vec<_>, _) = match untyped(pattern) {
             Pat::Slice(array) if matches!(array.elems.len(), 2 | 3) => {
                 let dimensions = array.elems.len();
@@ -53,8 +53,8 @@ impl Translator {
         }
         let first = self.locals.len();
         let binding = self.bind(pattern, value)?;
-        self.own = if axes.iter().all(is_name) { (first..self.locals.len()).collect() } else { Vec::new() };
-        Ok((binding, ty))
+        let own = if axes.iter().all(is_name) { (first..self.locals.len()).collect() } else { Vec::new() };
+        Ok((binding, ty, own))
     }
 }
 
@@ -62,15 +62,29 @@ pub fn kernel(mut closure: ExprClosure) -> Result<TokenStream> {
     let mut translator = Translator::default();
     translator.captures = Some(Vec::new());
     let (all, parameter) = (translator.temporary(), translator.temporary());
-    let (style, pattern, binding) = match closure.inputs.iter().collect::<Vec<_>>()[..] {
+    let inputs: Vec<_> = closure.inputs.iter().collect();
+    let as_one_array = "write the indices as one array: `|[i, j]|` or `|[i, j, k]|`";
+    let (style, pattern, binding) = match inputs[..] {
         [] => (quote!(__k::Once), quote!(()), quote!()),
         [index] => {
-            let (binding, ty) = translator.indices(index, quote!(#parameter))?;
+            let (binding, ty, own) = translator.indices(index, quote!(#parameter))?;
+            translator.own = own;
             (quote!(__k::Items<#ty>), quote!(#index), binding)
         }
-        _ => return refuse(&closure.inputs, "write the indices as one array: `|[i, j]|` or `|[i, j, k]|`"),
+        [group @ Pat::Ident(_), index] => {
+            translator.group = Some(translator.locals.len());
+            let first = translator.bind(group, quote!(#parameter.split().0))?;
+            let (second, ty, own) = translator.indices(index, quote!(#parameter.split().1))?;
+            translator.own = own;
+            let index = untyped(index);
+            (quote!(__k::Groups<#ty>), quote!((#group, #index)), quote!(#first #second))
+        }
+        _ => return refuse(&closure.inputs, as_one_array),
     };
     let twin = translator.body(|translator| translator.value(&mut closure.body))?;
+    if translator.group.is_some() && translator.phases == 0 {
+        return refuse(&closure.inputs, format_args!("{as_one_array}; with two parameters the first is a work-group"));
+    }
     let body = &closure.body;
 
     let captures = translator.captures.take().unwrap_or_default();
@@ -92,8 +106,7 @@ pub fn kernel(mut closure: ExprClosure) -> Result<TokenStream> {
         let text = quote!(#source).to_string().replace(' ', "");
         quote!(let #name = #part.split().#position.named(#text);)
     });
-    let tuple = |parts| quote!((#parts));
-    let (sources, patterns) = (nest(&sources, &tuple), nest(&patterns, &tuple));
+    let (sources, patterns) = (nest(&sources), nest(&patterns));
     let (draft, allow_all, allow_idioms) = (translator.temporary(), allow_all(), allow_idioms());
     Ok(quote! {{
         use ::syclet::kernel::stage as __k;
@@ -167,6 +180,7 @@ pub fn function(mut item: ItemFn) -> Result<TokenStream> {
         };
         let (name, ty) = (translator.temporary(), &outer.ty);
         bindings.push(translator.bind(&outer.pat, quote!(#name))?);
+        translator.note_reference(&outer.pat, matches!(**ty, syn::Type::Reference(_)));
         (*staged.pat, *staged.ty) = (parse_quote!(#name), parse_quote!(__k::Val<#ty>));
         let name = if let Pat::Ident(named) = &*outer.pat { named.ident.clone() } else { name };
         *outer.pat = parse_quote!(#name);

@@ -8,6 +8,7 @@ mod calls;
 mod control;
 mod element;
 mod expressions;
+mod groups;
 mod items;
 mod patterns;
 mod translator;
@@ -22,7 +23,8 @@ fn finish(expansion: syn::Result<proc_macro2::TokenStream>) -> TokenStream {
 /// Makes a closure into a kernel that any device can run.
 ///
 /// `kernel!(move |i| ..)`, `|[i, j]|` and `|[i, j, k]|` are for `parallel_for`, and
-/// `kernel!(move || ..)` is for `single_task`. The closure captures accessors and plain values.
+/// `kernel!(move || ..)` is for `single_task`, and `kernel!(move |group, g| ..)` is for
+/// `parallel_for_groups`. The closure captures accessors and plain values.
 /// The manual's chapter on kernels says what its body may contain.
 #[proc_macro]
 pub fn kernel(input: TokenStream) -> TokenStream {

@@ -47,6 +47,7 @@ impl Translator {
             }
             Pat::Ident(binding) => {
                 let name = &binding.ident;
+                self.references.retain(|&at| at < self.locals.len());
                 self.locals.push(name.clone());
                 let inner = binding.subpat.as_ref().map(|(_, inner)| self.bind(inner, quote!(#name))).transpose()?;
                 let variable = binding.mutability.map(|_| at!(name => let #name = #name.variable();));
@@ -55,6 +56,7 @@ impl Translator {
             Pat::Type(typed) => {
                 let (whole, ty) = (self.temporary(), &typed.ty);
                 let inner = self.bind(&typed.pat, quote!(#whole))?;
+                self.note_reference(&typed.pat, matches!(**ty, syn::Type::Reference(_)));
                 Ok(at!(ty => let #whole: __k::Val<#ty> = #value; #inner))
             }
             Pat::Or(choices) => {
@@ -73,6 +75,13 @@ impl Translator {
                 let parts = parts.collect::<Result<Vec<_>>>()?;
                 Ok(at!(pattern => let #whole = #value; #(#parts)*))
             }
+        }
+    }
+
+    /// Notes whether the pattern that was just bound is a name for a reference.
+    pub fn note_reference(&mut self, pattern: &Pat, is_reference: bool) {
+        if is_reference && matches!(pattern, Pat::Ident(_)) {
+            self.references.push(self.locals.len() - 1);
         }
     }
 

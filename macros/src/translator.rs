@@ -17,6 +17,8 @@ macro_rules! at {
 }
 pub(crate) use at;
 
+const TEMPORARY: &str = "__syclet";
+
 pub fn generated(span: Span) -> Span {
     Span::mixed_site().located_at(span)
 }
@@ -84,18 +86,30 @@ pub struct Translator {
     pub locals: Vec<Ident>,
     /// The positions in `locals` of the item's indices, axis by axis; none unless all have names.
     pub own: Vec<usize>,
+    /// The positions in `locals` of those that are plainly references.
+    pub references: Vec<usize>,
     /// None where nothing can be captured, so that every free name is a constant.
     pub captures: Option<Vec<Capture>>,
     pub targets: Vec<Target>,
     /// Where `return` goes.
     pub exit: Option<Ident>,
+    /// The position in `locals` of the work-group, if the kernel has one.
+    pub group: Option<usize>,
+    pub phase: Option<crate::groups::Phase>,
+    /// How many phases there have been.
+    pub phases: usize,
     temporaries: usize,
 }
 
 impl Translator {
     pub fn temporary(&mut self) -> Ident {
         self.temporaries += 1;
-        format_ident!("__t{}", self.temporaries, span = Span::mixed_site())
+        format_ident!("{TEMPORARY}{}", self.temporaries, span = Span::mixed_site())
+    }
+
+    /// Whether a name is a variable of the code itself.
+    pub fn is_variable(&self, name: &Ident) -> bool {
+        self.local(name).is_some() || name.to_string().starts_with(TEMPORARY)
     }
 
     pub fn local(&self, name: &Ident) -> Option<usize> {
@@ -116,25 +130,33 @@ impl Translator {
             Expr::Array(array) => array.elems.iter().collect(),
             single => vec![single],
         };
+        self.starts_with(&axes, &self.own)
+    }
+
+    /// Whether `axes` start with the variables at the positions `own`, of which there are some.
+    pub fn starts_with(&self, axes: &[&Expr], own: &[usize]) -> bool {
         let is = |(axis, own): (&&Expr, &usize)| name_of(axis).and_then(|name| self.local(name)) == Some(*own);
-        !self.own.is_empty() && axes.len() >= self.own.len() && axes.iter().zip(&self.own).all(is)
+        !own.is_empty() && axes.len() >= own.len() && axes.iter().zip(own).all(is)
     }
 
     /// Whether the expression is a variable from outside, or fields and dereferences of one.
-    fn is_outside(&self, expr: &Expr) -> bool {
+    pub fn is_outside(&self, expr: &Expr) -> bool {
         match bare(expr) {
             Expr::Field(field) => self.is_outside(&field.base),
             Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => self.is_outside(&unary.expr),
-            other => name_of(other).is_some_and(|name| self.local(name).is_none() && !is_capitalised(name)),
+            other => name_of(other).is_some_and(|name| !self.is_variable(name) && !is_capitalised(name)),
         }
     }
 
     /// If the expression is to be captured, replaces it with the capture's name and returns that.
     pub fn capture(&mut self, expr: &mut Expr, written: bool) -> Option<Ident> {
-        if !self.is_outside(expr) {
-            return None;
-        }
-        let (captures, source) = (self.captures.as_mut()?, bare(expr).clone());
+        let source = self.is_outside(expr).then(|| bare(expr).clone())?;
+        self.capture_as(expr, source, written)
+    }
+
+    /// Replaces the expression with the name of a capture of `source`, where there can be captures.
+    pub fn capture_as(&mut self, expr: &mut Expr, source: Expr, written: bool) -> Option<Ident> {
+        let captures = self.captures.as_mut()?;
         let text = |expr: &Expr| expr.to_token_stream().to_string();
         let known = captures.iter().position(|capture| text(&capture.source) == text(&source));
         let position = known.unwrap_or_else(|| {

@@ -7,12 +7,14 @@ use std::marker::PhantomData;
 
 use super::accessor::{Atomic, Chunks, Read, Reduction, Scattered, Write};
 use super::atomic::{AtomicNumber, AtomicView};
+use super::closure::Words;
 use super::cpu::{Folder, Frame};
 use super::ir::{Accessor, Expr, Fold, Role};
+use super::param::Cells;
 use super::reducer::{self, Reducer};
 use super::stage::recorder::{define, with};
 use super::stage::{Handle, Raw};
-use super::view::{Accumulator, AnyIndex, ChunksView, View, ViewMut};
+use super::view::{Accumulator, AnyIndex, ChunksView, ReadView, ViewMut};
 use crate::model::{Element, ElementType, Index, Scalar};
 
 /// A value that a kernel can have as a constant or capture as a copy.
@@ -48,8 +50,8 @@ pub trait Capture<'g> {
     /// What the body sees, where writable accessors are indexed by `Rule`.
     type View<Rule>;
 
-    /// Fills the first `WORDS` words.
-    fn pack(self, words: &mut [u64]);
+    /// Fills the next `WORDS` words.
+    fn pack(self, packer: &mut Packer);
 
     /// Records it, and lists the CPU code of its reductions.
     fn declare(folders: &mut Vec<Folder>) -> Raw;
@@ -67,6 +69,23 @@ pub trait Capture<'g> {
         // SAFETY: views own nothing, and `bound` itself is never used as one.
         unsafe { std::ptr::read(bound) }
     }
+}
+
+/// The words that captures are being packed into.
+pub struct Packer<'a> {
+    words: &'a mut [u64],
+    pub(super) next: usize,
+    pub(super) cells: Cells,
+}
+
+#[inline(always)]
+pub(super) fn pack<'g, C: Capture<'g>>(captures: C) -> (Words, Cells) {
+    let mut inline = [0; 8];
+    let mut spilled = if C::WORDS > inline.len() { vec![0; C::WORDS] } else { Vec::new() };
+    let mut packer = Packer { words: if C::WORDS > 8 { &mut spilled } else { &mut inline }, next: 0, cells: None };
+    captures.pack(&mut packer);
+    let cells = packer.cells;
+    (if C::WORDS > 8 { Words::from_vec(spilled) } else { Words::from_buf_and_len(inline, C::WORDS) }, cells)
 }
 
 fn take_words(count: usize) -> usize {
@@ -100,8 +119,10 @@ impl<T: Plain> Capture<'_> for T {
     type View<Rule> = T;
 
     #[inline(always)]
-    fn pack(self, words: &mut [u64]) {
-        bytemuck::cast_slice_mut(words)[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&self));
+    fn pack(self, packer: &mut Packer) {
+        bytemuck::cast_slice_mut(&mut packer.words[packer.next..])[..size_of::<T>()]
+            .copy_from_slice(bytemuck::bytes_of(&self));
+        packer.next += Self::WORDS;
     }
 
     fn declare(_: &mut Vec<Folder>) -> Raw {
@@ -122,8 +143,8 @@ macro_rules! accessors {
             type View<Rule> = $view<T, I $(, $rule)?>;
 
             #[inline(always)]
-            fn pack(self, words: &mut [u64]) {
-                words[0] = self.slot() as u64;
+            fn pack(self, packer: &mut Packer) {
+                self.slot().pack(packer);
             }
 
             fn declare(_: &mut Vec<Folder>) -> Raw {
@@ -139,7 +160,7 @@ macro_rules! accessors {
     )*};
 }
 accessors! {
-    Read<Element> => View<>, Read;
+    Read<Element> => ReadView<>, Read;
     Write<Element> => ViewMut<Rule>, Write;
     Scattered<Element> => ViewMut<AnyIndex>, Scattered;
     Atomic<AtomicNumber> => AtomicView<>, Atomic;
@@ -150,8 +171,8 @@ impl<'g, T: Element> Capture<'g> for Chunks<'g, T> {
     type View<Rule> = ChunksView<T, Rule>;
 
     #[inline(always)]
-    fn pack(self, words: &mut [u64]) {
-        (self.whole, self.len).pack(words);
+    fn pack(self, packer: &mut Packer) {
+        (self.whole, self.len).pack(packer);
     }
 
     fn declare(_: &mut Vec<Folder>) -> Raw {
@@ -171,8 +192,8 @@ impl<'g, T: Element, Op: Reducer<T>> Capture<'g> for Reduction<'g, T, Op> {
     type View<Rule> = Accumulator<T, Op>;
 
     #[inline(always)]
-    fn pack(self, words: &mut [u64]) {
-        words[0] = self.slot() as u64;
+    fn pack(self, packer: &mut Packer) {
+        self.slot().pack(packer);
     }
 
     fn declare(folders: &mut Vec<Folder>) -> Raw {
@@ -197,7 +218,7 @@ impl Capture<'_> for () {
     const WORDS: usize = 0;
     type View<Rule> = ();
 
-    fn pack(self, _: &mut [u64]) {}
+    fn pack(self, _: &mut Packer) {}
 
     fn declare(_: &mut Vec<Folder>) -> Raw {
         Raw::tuple(&[])
@@ -214,11 +235,8 @@ macro_rules! tuple_captures {
             type View<Rule> = ($($name::View<Rule>,)*);
 
             #[inline(always)]
-            fn pack(self, mut _words: &mut [u64]) {
-                $(
-                    self.$position.pack(_words);
-                    _words = &mut _words[$name::WORDS..];
-                )*
+            fn pack(self, packer: &mut Packer) {
+                $(self.$position.pack(packer);)*
             }
 
             fn declare(folders: &mut Vec<Folder>) -> Raw {

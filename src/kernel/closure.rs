@@ -8,10 +8,12 @@ use std::sync::OnceLock;
 use smallvec::SmallVec;
 
 use super::accessor::Brand;
-use super::capture::Capture;
+use super::capture::{Capture, pack};
 use super::cpu::{Code, Frame};
 use super::ir::{Expr, Type};
+use super::param::Cells;
 use super::program::{Kind, Program};
+use super::source::Text;
 use super::stage::recorder::{define, record};
 use super::stage::{Handle, Raw, Val};
 use super::view::{AnyIndex, OwnIndex};
@@ -35,7 +37,10 @@ pub trait Style {
     fn declare() -> Raw;
 
     /// The parameter for the item at `index`.
-    fn parameter(frame: &Frame, index: [usize; 3]) -> Self::Parameter;
+    ///
+    /// # Safety
+    /// The frame is of a launch in this style, and its captures are bound.
+    unsafe fn parameter(frame: &Frame, index: [usize; 3]) -> Self::Parameter;
 }
 
 /// The style of `|i|`, `|[i, j]|` and `|[i, j, k]|`.
@@ -52,7 +57,7 @@ impl<I: Index> Style for Items<I> {
     }
 
     #[inline(always)]
-    fn parameter(_: &Frame, index: [usize; 3]) -> I {
+    unsafe fn parameter(_: &Frame, index: [usize; 3]) -> I {
         I::from_axes(index)
     }
 }
@@ -71,13 +76,14 @@ impl Style for Once {
     }
 
     #[inline(always)]
-    fn parameter(_: &Frame, _: [usize; 3]) {}
+    unsafe fn parameter(_: &Frame, _: [usize; 3]) {}
 }
 
 /// The value of `kernel!`.
 pub struct Kernel<'g, S> {
     pub(super) program: &'static Program,
     pub(super) words: Words,
+    pub(super) cells: Cells,
     brand: Brand<'g, S>,
 }
 
@@ -135,13 +141,21 @@ impl Site {
     pub(super) fn program(&self, build: fn() -> Program) -> &'static Program {
         match self.0.get() {
             Some(entry) if std::ptr::fn_addr_eq(entry.build, build) => &entry.program,
-            _ => self.search(build),
+            _ => self.search(build, None),
         }
     }
 
-    fn search(&self, build: fn() -> Program) -> &'static Program {
-        let entry = *self.0.get_or_init(|| Box::leak(Box::new(Entry { build, program: build(), next: Self::new() })));
-        if std::ptr::fn_addr_eq(entry.build, build) { &entry.program } else { entry.next.search(build) }
+    /// The program that `build` makes, with `text` as its source if it has no other.
+    pub(super) fn search(&self, build: fn() -> Program, text: Option<&'static Text>) -> &'static Program {
+        let new = || Entry { build, program: Program { text, ..build() }, next: Self::new() };
+        let entry = *self.0.get_or_init(|| Box::leak(Box::new(new())));
+        if std::ptr::fn_addr_eq(entry.build, build) { &entry.program } else { entry.next.search(build, text) }
+    }
+}
+
+impl std::fmt::Debug for Site {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Site").finish_non_exhaustive()
     }
 }
 
@@ -187,16 +201,8 @@ where
     /// The body and the twin are the ones that `kernel!` writes for one closure.
     #[inline(always)]
     pub unsafe fn vouch(self, site: &'static Site) -> Kernel<'g, S> {
-        let words = if C::WORDS <= 8 {
-            let mut words = [0; 8];
-            self.0.pack(&mut words);
-            Words::from_buf_and_len(words, C::WORDS)
-        } else {
-            let mut words = vec![0; C::WORDS];
-            self.0.pack(&mut words);
-            Words::from_vec(words)
-        };
-        Kernel { program: site.program(Self::build), words, brand: PhantomData }
+        let (words, cells) = pack(self.0);
+        Kernel { program: site.program(Self::build), words, cells, brand: PhantomData }
     }
 
     fn build() -> Program {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::bounds::{Accessors, Estimate, Terms};
-use super::ir::{Block, Check, Expr, Ir, Place, Role, Root, Statement, walk};
+use super::ir::{Block, Check, Expr, Ir, Phase, Place, Role, Root, Statement, walk};
 use crate::model::{ElementType, Region};
 
 /// Which indices an item uses on one axis of an accessor.
@@ -186,7 +186,7 @@ impl Assignments<'_> {
                 Statement::If(_, then, otherwise) => {
                     assigned = self.after(then, assigned) & self.after(otherwise, assigned)
                 }
-                Statement::For(_, body) => _ = self.after(body, assigned),
+                Statement::For(_, body) | Statement::Phase(Phase { body, .. }) => _ = self.after(body, assigned),
                 Statement::Loop(body) => {
                     self.after(body, assigned);
                     assigned = !0;
@@ -229,7 +229,7 @@ fn count(ir: &Ir, block: &Block, terms: &mut Terms) -> Option<u64> {
                 let trips = Some(high - low + 1).filter(|&trips| trips < 1 << 30)?;
                 count(ir, body, terms)?.saturating_add(1).saturating_mul(trips as u64)
             }
-            Statement::Loop(_) => return None,
+            Statement::Loop(_) | Statement::Phase(_) => return None,
         };
         Some(total.saturating_add(operations))
     })

@@ -7,6 +7,7 @@ use super::launch::Launch;
 use crate::model::{Binding, Error, ErrorKind};
 
 pub(super) const DIVISION_BY_ZERO: &str = "division by zero";
+pub(super) const COUNT_OVER_LIMIT: &str = "the number of items is greater than the limit that was given for it";
 pub(super) const DIVISION_OVERFLOW: &str = "overflow in a division";
 
 /// Why a kernel was refused, or stopped.

@@ -20,8 +20,6 @@ pub enum Type {
 impl Type {
     /// The type of indices.
     pub const INDEX: Self = Self::Scalar(Scalar::U64);
-    /// The type of conditions.
-    pub const BOOL: Self = Self::Scalar(Scalar::Bool);
 
     /// Bytes in a value, padding not counted. Elements have none.
     pub fn size(&self) -> usize {
@@ -29,6 +27,17 @@ impl Type {
             Self::Scalar(scalar) => scalar.size(),
             Self::Array(element, len) => element.size() * len,
             Self::Struct(fields) => fields.iter().map(|(_, field)| field.size()).sum(),
+        }
+    }
+
+    /// No fewer bytes than a value takes, padding counted.
+    pub fn padded_size(&self) -> usize {
+        match self {
+            Self::Array(element, len) => element.padded_size() * len,
+            Self::Struct(fields) if fields.iter().any(|field| field.0.is_empty()) => {
+                fields.iter().map(|(_, field)| field.padded_size().next_multiple_of(8)).sum()
+            }
+            _ => self.size(),
         }
     }
 
@@ -100,7 +109,7 @@ pub enum Expr {
     Operand,
     /// Storage that [`Statement::Store`] assigns.
     Variable,
-    /// The counter of a [`Statement::For`].
+    /// The counter of a [`Statement::For`] or a [`Phase`].
     Counter {
         /// Its first value.
         start: Id,
@@ -121,6 +130,8 @@ pub enum Expr {
     Repeat(Id),
     /// What a place now holds.
     Load(Place),
+    /// The same, for a whole array of local memory, kept where all of the group can read it.
+    Snapshot(Place),
     /// An atomic operation, by its Rust name, on an element. The value is what it held before.
     Atomic(&'static str, Place, Vec<Id>),
 }
@@ -187,6 +198,19 @@ pub enum Statement {
     Labelled(usize, Block),
     /// Jumps to the end of the enclosing block with this label.
     Leave(usize),
+    /// Runs for each item of a work-group, and ends with a barrier.
+    Phase(Phase),
+}
+
+/// What the items of a work-group do between two barriers.
+#[derive(Clone, Debug)]
+pub struct Phase {
+    /// A counter from zero for each axis.
+    pub local: Vec<Id>,
+    /// Counters that move with those, from the group's first index; none if the phase has a shape of its own.
+    pub global: Vec<Id>,
+    /// What one item does.
+    pub body: Block,
 }
 
 /// Calls `visit` on every statement, outer before inner, and says whether it might not run.
@@ -199,6 +223,7 @@ pub fn walk<'a>(block: &'a Block, nested: bool, visit: &mut impl FnMut(&'a State
                 walk(otherwise, true, visit);
             }
             Statement::Loop(body) | Statement::For(_, body) | Statement::Labelled(_, body) => walk(body, true, visit),
+            Statement::Phase(phase) => walk(&phase.body, true, visit),
             _ => {}
         }
     }
@@ -245,7 +270,7 @@ pub struct Accessor {
     pub dimensions: usize,
     /// What may be done with it.
     pub role: Role,
-    /// Its operator, if it is a reduction.
+    /// Its operator, if it is a reduction or the target of a scan.
     pub fold: Option<Fold>,
 }
 

@@ -5,6 +5,7 @@ use super::closure::{ForEach, Items, Kernel, Single, Site, Words, draft};
 use super::facts::{Access, Pattern, Reach};
 use super::fault::Fault;
 use super::ir::Role;
+use super::param::Cells;
 use super::program::Program;
 use crate::model::{Binding, Element, Index, Mode, Region};
 
@@ -13,6 +14,7 @@ use crate::model::{Binding, Element, Index, Mode, Region};
 pub struct Launch {
     pub(super) program: &'static Program,
     pub(super) words: Words,
+    pub(super) cells: Cells,
     pub(super) range: Region,
 }
 
@@ -25,13 +27,21 @@ impl std::fmt::Debug for Launch {
 impl Launch {
     #[inline(always)]
     pub(super) fn new<S>(range: Region, kernel: Kernel<'_, S>) -> Self {
-        Self { program: kernel.program, words: kernel.words, range }
+        Self { program: kernel.program, words: kernel.words, cells: kernel.cells, range }
     }
 
     /// Runs `kernel` for each index of `range`.
     #[inline(always)]
     pub(crate) fn for_each<'g, I>(range: Region, kernel: impl ForEach<'g, I>) -> Self {
         Self::new(range, kernel.into_kernel())
+    }
+
+    /// Runs `kernel` for each index below the one element of `count`, which may be at most `limit`.
+    pub(crate) fn counted<'g>(count: Read<'g, usize>, limit: usize, kernel: impl ForEach<'g, usize>) -> Self {
+        let mut launch = Self::for_each(Region::of([1, 1, limit]), kernel);
+        launch.program = launch.program.counted(launch.words.len());
+        launch.words.push(count.slot() as u64);
+        launch
     }
 
     /// Runs `kernel` once.

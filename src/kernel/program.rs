@@ -1,11 +1,15 @@
 //! Everything about a kernel that is the same at every launch. It is built once and never freed.
 
 use std::hash::{Hash, Hasher};
+use std::sync::OnceLock;
 
 use super::bounds::{Accessors, Bounds};
 use super::cpu::Code;
-use super::facts::{self, Access};
-use super::ir::{Check, Ir, Role, Statement, Type, walk};
+use super::facts::{self, Access, Pattern, Reach};
+use super::fault::COUNT_OVER_LIMIT;
+use super::ir::{Accessor, Check, Ir, Role, Statement, walk};
+use super::source::Text;
+use crate::model::{Element, Region};
 
 /// How a program's work is divided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,10 +18,18 @@ pub enum Kind {
     Single,
     /// The body runs for each index of the range.
     Items,
+    /// The same, but only below a count, which is the last accessor.
+    Counted,
+    /// The body runs for each work-group, and the range is the grid of those.
+    Groups,
+    /// A prefix scan. The body is not what runs, but touches the same elements.
+    Scan,
+    /// A kernel from source, for GPUs only. The range is its grid of blocks.
+    Source,
 }
 
 /// The largest element that can be reduced, so that a block's lanes fit in a GPU's shared memory.
-const MAX_REDUCED_BYTES: usize = 128;
+const MAX_REDUCED_BYTES: usize = 80;
 
 /// A kernel's IR, what follows from it, and its code for the CPU. Programs are equal by address.
 #[derive(Debug)]
@@ -38,6 +50,9 @@ pub struct Program {
     pub(super) has_other_checks: bool,
     pub(super) bounds: Bounds,
     pub(super) code: Code,
+    /// The source of a [`Kind::Source`].
+    pub(super) text: Option<&'static Text>,
+    pub(super) counted: OnceLock<&'static Program>,
 }
 
 impl Program {
@@ -54,7 +69,53 @@ impl Program {
                 has_other_checks |= matches!(statement, Statement::Check(Check::That(..) | Check::Below(.., None)));
             });
         }
-        Self { kind, dimensions, accesses, operations, refusal, has_other_checks, bounds: Bounds::of(&ir), ir, code }
+        Self {
+            kind,
+            dimensions,
+            accesses,
+            operations,
+            refusal,
+            has_other_checks,
+            text: None,
+            counted: OnceLock::new(),
+            bounds: Bounds::of(&ir),
+            ir,
+            code,
+        }
+    }
+
+    /// The same kernel as a [`Kind::Counted`], with the count's slot in `word`.
+    pub(super) fn counted(&self, word: usize) -> &'static Self {
+        self.counted.get_or_init(|| {
+            let mut ir = self.ir.clone();
+            ir.accessors.push(Accessor {
+                name: "count",
+                word,
+                element: usize::TYPE,
+                dimensions: 1,
+                role: Role::Read,
+                fold: None,
+            });
+            ir.messages.push(COUNT_OVER_LIMIT);
+            let mut program = Self::new(Kind::Counted, 1, self.refusal.map_or(Ok(ir), Err), self.code.clone());
+            for access in &mut program.accesses {
+                (access.always_assigned, access.guarded) = (false, true);
+            }
+            if let Some(count) = program.accesses.last_mut() {
+                // As it is measured, it stays bound even if the limit is zero.
+                (count.read, count.measured, count.pattern) = (true, true, Pattern::Fixed(Region::of([1; 3])));
+            }
+            Box::leak(Box::new(Self { has_other_checks: true, ..program }))
+        })
+    }
+
+    /// The same program, but taken to do all that its accessors allow, for any length of time.
+    pub(super) fn opaque(mut self) -> Self {
+        for access in &mut self.accesses {
+            (access.read, access.assigned) = (true, access.role != Role::Read);
+            (access.measured, access.pattern, access.reach) = (true, Pattern::Any, [Reach::Any; 3]);
+        }
+        Self { operations: None, ..self }
     }
 
     /// Whether it has a reduction.
@@ -65,15 +126,15 @@ impl Program {
 }
 
 fn within_limits(ir: Ir) -> Result<Ir, &'static str> {
-    let mut reductions = ir.accessors.iter().filter(|accessor| accessor.role == Role::Reduction);
+    let mut reductions = ir.accessors.iter().filter(|accessor| accessor.fold.is_some());
     if ir.accessors.len() > Accessors::BITS as usize {
         Err("a kernel can capture at most 64 accessors")
-    } else if reductions.any(|accessor| Type::from(accessor.element).size() > MAX_REDUCED_BYTES) {
-        Err("the element of a reduction can have at most 128 bytes: use several reductions, or atomics")
+    } else if reductions.any(|accessor| accessor.element.size() > MAX_REDUCED_BYTES) {
+        Err("the element of a reduction or scan can have at most 80 bytes: split it up, or use atomics")
     } else if ir.captures.iter().map(|(_, ty)| ty.size()).sum::<usize>() > 2048 {
         Err("a kernel can capture at most 2048 bytes of values: put large arrays in a buffer")
     } else {
-        Ok(ir)
+        super::group::check(&ir).map(|()| ir)
     }
 }
 

@@ -52,7 +52,7 @@ impl Grid {
 
 /// A read accessor as a kernel sees it, and so the type of a helper function's parameter for one.
 #[derive(Clone, Copy)]
-pub struct View<T, I = usize>(pub(super) Grid, pub(super) PhantomData<(T, I)>);
+pub struct ReadView<T, I = usize>(pub(super) Grid, pub(super) PhantomData<(T, I)>);
 
 /// A writable accessor as a kernel sees it. `Rule` says which indices the twin accepts.
 pub struct ViewMut<T, I, Rule>(pub(super) Grid, pub(super) PhantomData<(T, I, Rule)>);
@@ -72,7 +72,7 @@ impl<T: Element, Op: Reducer<T>> Accumulator<T, Op> {
     }
 }
 
-impl<T, I: Index> ops::Index<I> for View<T, I> {
+impl<T, I: Index> ops::Index<I> for ReadView<T, I> {
     type Output = T;
 
     #[inline(always)]
@@ -200,7 +200,7 @@ macro_rules! views {
     )*};
 }
 views! {
-    [T, I: Index] View<T, I>: I => T, AnyIndex, I;
+    [T, I: Index] ReadView<T, I>: I => T, AnyIndex, I;
     [T, I: Index, Rule] ViewMut<T, I, Rule>: I => T, Rule, I;
     [T, Rule] ChunksView<T, Rule>: [usize; 2] => T, Rule, usize;
     [T, I: Index] super::atomic::AtomicView<T, I>: I => super::atomic::Cell<T>, AnyIndex, I;

@@ -64,6 +64,17 @@ pub enum ElementType {
 /// A field of a struct element: its name and its type.
 pub type Field = (&'static str, ElementType);
 
+impl ElementType {
+    /// Bytes in one element.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Scalar(scalar) => scalar.size(),
+            Self::Array(element, len) => element.size() * len,
+            Self::Struct(_, fields) => fields.iter().map(|(_, field)| field.size()).sum(),
+        }
+    }
+}
+
 impl fmt::Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

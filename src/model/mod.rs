@@ -13,7 +13,7 @@ mod setting;
 
 pub use access::{Binding, Mode};
 pub use classes::Real;
-pub use element::{Element, ElementType, Field, Number, Scalar};
+pub use element::{Element, ElementType, Number, Scalar};
 pub use error::{Error, ErrorKind, Result};
 pub use id::{BufferId, Id};
 pub use memory::{Memory, Space, Span};

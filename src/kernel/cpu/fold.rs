@@ -92,7 +92,7 @@ impl<T: Element, Op: Reducer<T>> Routine for Steps<T, Op> {
 }
 
 /// The code of one reduction's operator.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Folder {
     entry: Entry<Step>,
     size: usize,

@@ -44,6 +44,7 @@ pub(super) fn is_output(role: Role) -> bool {
 }
 
 /// Hands out a job's words and memory to its captures. Its counters are constants once it is inlined.
+#[derive(Clone)]
 pub struct Frame {
     words: *const u64,
     bindings: *const Binding,
@@ -120,7 +121,8 @@ where
         // SAFETY: the job's words were packed from `C`, by a draft that had a `Body`.
         let (views, body, Region { start, end }) = unsafe { (C::bind(&mut frame), conjure::<Body>(), *job.range) };
         if S::DIMENSIONS == 0 {
-            return body(views, S::parameter(&frame, [0; 3]));
+            // SAFETY: the captures are bound.
+            return body(views, unsafe { S::parameter(&frame, [0; 3]) });
         }
         let ([mut plane, mut row, mut column], mut lane, mut left) = (job.first, job.lane, job.count);
         loop {
@@ -133,8 +135,10 @@ where
             }
             let mut k = 0;
             while k < run {
-                // SAFETY: the run ends with the lanes, and each call consumes its views.
-                body(unsafe { C::for_item(&views, lane + k) }, S::parameter(&frame, [plane, row, column + k]));
+                // SAFETY: the captures are bound, the run ends with the lanes, and each call consumes its views.
+                let (views, parameter) =
+                    unsafe { (C::for_item(&views, lane + k), S::parameter(&frame, [plane, row, column + k])) };
+                body(views, parameter);
                 k += 1;
             }
             (left, lane, column) = (left - run, (lane + run) % LANES, column + run);
@@ -151,17 +155,35 @@ where
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Entries {
+    /// The second loop is for items whose indices are all proved in bounds.
+    Loops {
+        checked: Entry<Job>,
+        proved: Entry<Job>,
+    },
+    Scan(Entry<super::scan::Job>),
+    None,
+}
+
 /// A kernel's code for this processor.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::kernel) struct Code {
-    pub(super) checked: Entry<Job>,
-    /// For items whose indices are all proved in bounds.
-    pub(super) proved: Entry<Job>,
+    pub(super) entries: Entries,
     /// One for each reduction.
     pub folders: Vec<Folder>,
 }
 
 impl Code {
+    /// For a kernel that only GPUs run.
+    pub const NONE: Self = Self { entries: Entries::None, folders: Vec::new() };
+
+    #[inline(always)]
+    pub(super) fn entry(&self, with_checks: bool) -> Entry<Job> {
+        let Entries::Loops { checked, proved } = self.entries else { panic!("this kernel runs only on a GPU") };
+        if with_checks { checked } else { proved }
+    }
+
     pub fn of<'g, S, C, Body>(folders: Vec<Folder>) -> Self
     where
         S: Style,
@@ -174,7 +196,7 @@ impl Code {
         } else {
             isa::wide::<Loop<S, C, Body, NEVER>, Loop<S, C, Body, AS_ASKED>>()
         };
-        Self { checked, proved, folders }
+        Self { entries: Entries::Loops { checked, proved }, folders }
     }
 
     /// # Safety
@@ -184,6 +206,6 @@ impl Code {
         let (words, bindings, range) = (launch.words.as_ptr(), bindings.as_ptr(), &raw const launch.range);
         let job = Job { words, bindings, range, first: [0; 3], lane: 0, count: 1, checked: true };
         // SAFETY: the caller's promise. A single task takes no outputs.
-        unsafe { isa::enter(self.checked, &job, dangling_mut(), [dangling_mut(); OUTPUTS]) }
+        unsafe { isa::enter(self.entry(true), &job, dangling_mut(), [dangling_mut(); OUTPUTS]) }
     }
 }

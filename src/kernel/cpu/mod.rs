@@ -6,6 +6,7 @@ mod fold;
 mod isa;
 mod loops;
 mod runner;
+mod scan;
 mod stream;
 
 use std::mem::MaybeUninit;
@@ -18,6 +19,7 @@ pub use fold::Folder;
 pub(super) use loops::Code;
 pub use loops::Frame;
 use runner::Runner;
+use scan::Pass;
 
 use super::fault::Fault;
 use super::launch::Launch;
@@ -77,14 +79,20 @@ impl Launch {
                 });
             } else if self.program.kind == Kind::Single {
                 self.program.code.run_single(self, bindings);
+            } else if self.program.kind == Kind::Scan {
+                self.scan_pass(bindings, Pass::Whole, 0..self.scan_tiles().2, std::ptr::null_mut());
             } else {
                 Runner::new(self, bindings, true).run(0..self.range.len(), std::ptr::dangling_mut());
             }
         })
     }
 
-    /// How to divide the launch among threads. The tiles depend on the range alone.
+    /// How to divide the launch among threads. Except in a scan, the tiles depend on the range alone.
     pub fn split(&self, _bindings: &[Binding]) -> Split {
+        if self.program.kind == Kind::Scan {
+            let (size, tile_items, tiles) = self.scan_tiles();
+            return Split { phases: 2, tiles, tile_items, scratch_bytes: tiles * size };
+        }
         let items = self.range.len();
         let (tiling, tile_items) = (Tiling::of(items), tile_items(items));
         let lanes = if tile_items < LANES { tiling.tiles * self.lane_bytes() } else { 0 };
@@ -126,7 +134,7 @@ impl Launch {
     unsafe fn run_part(
         &self,
         bindings: &[Binding],
-        _phase: usize,
+        phase: usize,
         tiles: Range<usize>,
         scratch: *mut u8,
         stream: bool,
@@ -134,9 +142,12 @@ impl Launch {
         let items = self.range.len();
         let tile_items = tile_items(items);
         let part = tiles.start * tile_items..items.min(tiles.end * tile_items);
-        let runner = Runner::new(self, bindings, stream);
         // SAFETY: the caller's promise. `split` made room for the partials, and for the lanes of a short range.
         self.catching(bindings, || unsafe {
+            if self.program.kind == Kind::Scan {
+                return self.scan_pass(bindings, if phase == 0 { Pass::Totals } else { Pass::Results }, tiles, scratch);
+            }
+            let runner = Runner::new(self, bindings, stream);
             if !self.program.reduces() {
                 runner.run(part, std::ptr::dangling_mut());
             } else if tile_items < LANES {
@@ -152,7 +163,12 @@ impl Launch {
     /// # Safety
     /// As for [`Self::run_tiles`]. Every tile of the phase has run without a fault, and this thread
     /// has synchronised with those that ran them.
-    pub unsafe fn finish(&self, bindings: &[Binding], _phase: usize, scratch: *mut u8) -> Result<(), Fault> {
+    pub unsafe fn finish(&self, bindings: &[Binding], phase: usize, scratch: *mut u8) -> Result<(), Fault> {
+        if self.program.kind == Kind::Scan && phase == 0 {
+            let tiles = 0..self.scan_tiles().2;
+            // SAFETY: the caller's promise; the tiles have left their totals in `scratch`.
+            return self.catching(bindings, || unsafe { self.scan_pass(bindings, Pass::Carries, tiles, scratch) });
+        }
         if !self.program.reduces() {
             return Ok(());
         }

@@ -7,7 +7,9 @@ use super::isa::{self, OUTPUTS};
 use super::loops::{Job, first_element, is_output};
 use super::stream;
 use crate::kernel::facts::Reach;
+use crate::kernel::fault::COUNT_OVER_LIMIT;
 use crate::kernel::launch::Launch;
+use crate::kernel::program::Kind;
 use crate::kernel::tiling::LANES;
 use crate::model::{Binding, Region};
 
@@ -24,22 +26,29 @@ enum Proved {
 pub(super) struct Runner<'a> {
     pub launch: &'a Launch,
     pub bindings: &'a [Binding],
+    /// How many of the range's items run.
+    count: usize,
     proved: Proved,
     streams: bool,
 }
 
 impl<'a> Runner<'a> {
+    /// # Safety
+    /// As for [`Launch::run`].
     #[inline]
-    pub fn new(launch: &'a Launch, bindings: &'a [Binding], may_stream: bool) -> Self {
-        if launch.range.len() < WORTH_A_PROOF {
-            return Self { launch, bindings, proved: Proved::None, streams: false };
+    pub unsafe fn new(launch: &'a Launch, bindings: &'a [Binding], may_stream: bool) -> Self {
+        let mut count = launch.range.len();
+        if let (Kind::Counted, Some(access)) = (launch.program.kind, launch.program.accesses.last()) {
+            let limit = count;
+            // SAFETY: the caller's promise; `Handler` has checked that the count is one element.
+            count = unsafe { *first_element(&bindings[launch.slot(access)]).cast() };
+            if count > limit {
+                std::panic::resume_unwind(Box::new(COUNT_OVER_LIMIT));
+            }
         }
-        Self {
-            launch,
-            bindings,
-            proved: prove(launch, bindings),
-            streams: may_stream && stream::pays(launch, bindings),
-        }
+        let proved = if count < WORTH_A_PROOF { Proved::None } else { prove(launch, bindings) };
+        let streams = may_stream && count >= WORTH_A_PROOF && stream::pays(launch, bindings);
+        Self { launch, bindings, count, proved, streams }
     }
 
     /// Runs the items at these row-major positions.
@@ -48,6 +57,7 @@ impl<'a> Runner<'a> {
     /// As for [`Launch::run`]. No other thread has these items, and their `lanes` are initialised.
     #[inline]
     pub unsafe fn run(&self, items: Range<usize>, lanes: *mut u8) {
+        let items = items.start..items.end.min(self.count);
         // SAFETY: the caller's promise, and the proof.
         unsafe {
             match &self.proved {
@@ -103,7 +113,7 @@ impl<'a> Runner<'a> {
     /// As for [`Self::run`], with at least one item. Unless `checked`, they stay inside `bindings`.
     #[inline]
     pub unsafe fn enter(&self, bindings: &[Binding], items: Range<usize>, lanes: *mut u8, checked: bool) {
-        let Launch { program, words, range } = self.launch;
+        let Launch { program, words, range, .. } = self.launch;
         let mut outputs = [dangling_mut(); OUTPUTS];
         for (output, access) in outputs.iter_mut().zip(program.accesses.iter().filter(|access| is_output(access.role)))
         {
@@ -113,13 +123,13 @@ impl<'a> Runner<'a> {
         let (first, lane, count) = (self.index(items.start), items.start % LANES, items.len());
         let job = Job { words: words.as_ptr(), bindings: bindings.as_ptr(), range, first, lane, count, checked };
         // SAFETY: the caller's promise.
-        unsafe { isa::enter(if checked { program.code.checked } else { program.code.proved }, &job, lanes, outputs) }
+        unsafe { isa::enter(program.code.entry(checked), &job, lanes, outputs) }
     }
 }
 
 /// Tries the whole range and then, for a stencil that tests for the edges itself, its interior.
 fn prove(launch: &Launch, bindings: &[Binding]) -> Proved {
-    let Launch { program, words, range } = launch;
+    let Launch { program, words, range, .. } = launch;
     if program.bounds.doubts(range, words, bindings) == 0 {
         return Proved::All;
     }

@@ -1,14 +1,20 @@
 //! The IR's statements as C++. Each value is a constant of its exact type, so nothing is promoted.
 
 use super::{Pieces, Record, types};
+use crate::kernel::group::local_memory;
 use crate::kernel::ir::{Block, Check, Expr, Id, Place, Root, Statement, Step, Type};
+use crate::kernel::program::Kind;
 use crate::model::Scalar;
 
 /// Writes the statements of one function.
 pub struct Writer<'a> {
-    pieces: &'a Pieces<'a>,
+    pub(super) pieces: &'a Pieces<'a>,
     /// The statement that leaves the function after a fault.
-    exit: String,
+    pub(super) exit: String,
+    /// The values that are in shared memory.
+    pub(super) shared: Vec<Id>,
+    /// Whether all threads of a block run these statements alike, for one work-group.
+    pub(super) uniform: bool,
     depth: usize,
     text: String,
 }
@@ -19,16 +25,23 @@ fn list(values: &[Id]) -> String {
 
 impl<'a> Writer<'a> {
     pub fn write(pieces: &'a Pieces<'a>, block: &Block, exit: String) -> String {
-        let mut writer = Self { pieces, exit, depth: 0, text: String::new() };
+        let mut writer = Self {
+            pieces,
+            exit,
+            shared: local_memory(&pieces.program.ir),
+            uniform: pieces.program.kind == Kind::Groups,
+            depth: 0,
+            text: String::new(),
+        };
         writer.block(block);
         writer.text
     }
 
-    fn line(&mut self, line: impl std::fmt::Display) {
+    pub(super) fn line(&mut self, line: impl std::fmt::Display) {
         self.text += &format!("{:1$}{line}\n", "", 4 * self.depth);
     }
 
-    fn ty(&self, id: Id) -> &'a Type {
+    pub(super) fn ty(&self, id: Id) -> &'a Type {
         &self.pieces.program.ir.values[id].ty
     }
 
@@ -42,14 +55,18 @@ impl<'a> Writer<'a> {
         self.depth -= 1;
     }
 
-    fn nested(&mut self, before: impl std::fmt::Display, block: &Block, after: impl std::fmt::Display) {
+    pub(super) fn nested(&mut self, before: impl std::fmt::Display, block: &Block, after: impl std::fmt::Display) {
         self.line(format_args!("{before}{{"));
         self.block(block);
         self.line(format_args!("}}{after}"));
     }
 
     fn statement(&mut self, statement: &Statement) {
+        if self.uniform && self.as_group(statement) {
+            return;
+        }
         match statement {
+            Statement::Phase(phase) => self.phase(phase),
             Statement::Define(id) => self.define(*id),
             Statement::Store(place, value) => self.line(format_args!("{} = v{value};", self.place(place))),
             Statement::Combine(accessor, value) => {
@@ -84,7 +101,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn define(&mut self, id: Id) {
+    pub(super) fn define(&mut self, id: Id) {
         let (ty, name) = (self.ty(id), types::name(self.ty(id)));
         let value = match &self.pieces.program.ir.values[id].expr {
             Expr::Variable => return self.line(format_args!("{name} v{id};")),
@@ -116,7 +133,7 @@ impl<'a> Writer<'a> {
             Expr::Cast(from) => format!("({name})v{from}"),
             Expr::Aggregate(parts) if matches!(ty, Type::Array(..)) => format!("{{{{{}}}}}", list(parts)),
             Expr::Aggregate(parts) => format!("{{{}}}", list(parts)),
-            Expr::Load(place) => self.place(place),
+            Expr::Load(place) | Expr::Snapshot(place) => self.place(place),
             Expr::Atomic(op, place, operands) => {
                 let operands: String = operands.iter().map(|id| format!(", v{id}")).collect();
                 format!("sy_{op}<{}>(&{}{operands})", types::unsigned(ty.size()), self.place(place))
@@ -126,7 +143,7 @@ impl<'a> Writer<'a> {
         self.line(format_args!("const {name} v{id} = {value};"));
     }
 
-    fn place(&self, place: &Place) -> String {
+    pub(super) fn place(&self, place: &Place) -> String {
         let (mut text, mut ty) = match &place.root {
             Root::Value(id) => (format!("v{id}"), self.ty(*id).clone()),
             Root::Element(accessor, index) => {

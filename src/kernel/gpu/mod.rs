@@ -3,6 +3,7 @@
 //! Invariant: the source depends only on the program, the [`Variant`] and the warp's width.
 
 mod body;
+mod group;
 mod parameters;
 mod pieces;
 mod types;
@@ -23,7 +24,19 @@ pub struct Variant {
     checked: Accessors,
     /// Whether positions, indices and strides need more than 31 bits.
     wide: bool,
+    /// The shape of a work-group, if there are any.
+    group: [u16; 3],
 }
+
+impl Variant {
+    /// How many threads share a work-group's phases: a power of two, at least one warp of any width.
+    fn group_threads(self) -> usize {
+        self.group.iter().map(|&extent| usize::from(extent)).product::<usize>().next_power_of_two().clamp(64, LANES)
+    }
+}
+
+/// More blocks than this take turns, since HIP counts a grid's threads in 32 bits.
+const MAX_BLOCKS: usize = 1 << 22;
 
 /// What a GPU lends to a launch.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +58,7 @@ pub struct Gpu {
 /// The dimensions of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
-    /// Blocks in the grid; at least one.
+    /// Blocks in the grid. Only a kernel from source can have none.
     pub blocks: [u32; 3],
     /// Threads in a block.
     pub threads: [u32; 3],
@@ -82,11 +95,14 @@ impl Launch {
             accessor.dimensions > 1 && (large(end) || large(&stride[3 - accessor.dimensions..]))
         });
         let large_range = program.dimensions > 1 && (large(&self.range.end) || large(&[self.range.len()]));
-        Variant { checked, wide: large_accessor || large_range }
+        Variant { checked, wide: large_accessor || large_range, group: self.group_shape() }
     }
 
     /// The source of a kernel named `syclet_kernel`, for warps of `lanes` threads.
     pub fn source(&self, variant: Variant, lanes: u32) -> String {
+        if let Some(text) = self.program.text {
+            return text.wrapped(self.program);
+        }
         format!(
             "{}{}\nextern \"C\" __global__ void __launch_bounds__(SY_BLOCK) syclet_kernel(const k_params p) {{\n    \
              k_run(p, blockIdx.x, gridDim.x);\n}}\n",
@@ -97,27 +113,40 @@ impl Launch {
 
     /// How many times the kernel is launched, one after another on one stream.
     pub fn gpu_phases(&self) -> usize {
-        1
+        if self.program.kind == Kind::Scan && self.scan_tiles().2 > 1 { 2 } else { 1 }
     }
 
     /// How much device memory the phases share.
     pub fn gpu_scratch_bytes(&self, _bindings: &[Binding]) -> usize {
+        if self.program.kind == Kind::Scan {
+            return parameters::scan_scratch(self)[2];
+        }
         self.partial_bytes(Tiling::of(self.range.len()))
     }
 
     /// Appends the kernel's one parameter to `words`.
-    pub fn pack(
-        &self,
-        variant: Variant,
-        bindings: &[Binding],
-        gpu: &Gpu,
-        _phase: usize,
-        words: &mut Vec<u64>,
-    ) -> Shape {
-        let tiling = Tiling::of(self.range.len());
-        parameters::pack(self, variant, bindings, gpu, tiling, words);
-        let threads = if self.program.kind == Kind::Single && !self.program.reduces() { 1 } else { LANES as u32 };
-        Shape { blocks: [tiling.tiles as u32, 1, 1], threads: [threads, 1, 1], shared_bytes: 0 }
+    pub fn pack(&self, variant: Variant, bindings: &[Binding], gpu: &Gpu, phase: usize, words: &mut Vec<u64>) -> Shape {
+        let mut tiling = Tiling::of(self.range.len());
+        let clearing = phase + 1 < self.gpu_phases();
+        let (blocks, threads) = match self.program.kind {
+            Kind::Source => return self.pack_arguments(bindings, words),
+            Kind::Single if !self.program.reduces() => (1, 1),
+            Kind::Single | Kind::Items | Kind::Counted => (tiling.tiles, LANES),
+            Kind::Groups => (self.range.len(), variant.group_threads()),
+            Kind::Scan => {
+                tiling.tiles = self.scan_tiles().2;
+                (
+                    if clearing {
+                        tiling.tiles.div_ceil(LANES).min(gpu.multiprocessors as usize)
+                    } else {
+                        tiling.tiles
+                    },
+                    LANES,
+                )
+            }
+        };
+        parameters::pack(self, variant, bindings, gpu, tiling, clearing, words);
+        Shape { blocks: [blocks.clamp(1, MAX_BLOCKS) as u32, 1, 1], threads: [threads as u32, 1, 1], shared_bytes: 0 }
     }
 
     /// The fault that the launch has recorded.

@@ -26,6 +26,7 @@ enum Parameter<'a> {
     Onto(usize),
     Capture(usize, &'a Type),
     Counter,
+    Scan,
     Faults,
 }
 
@@ -61,6 +62,9 @@ fn list<'a>(program: &'a Program, variant: Variant, mut each: impl FnMut(Paramet
     program.ir.captures.iter().for_each(|(word, ty)| each(Parameter::Capture(*word, ty)));
     if program.reduces() {
         each(Parameter::Counter);
+    }
+    if program.kind == Kind::Scan {
+        each(Parameter::Scan);
     }
     if variant.may_fault(program) {
         each(Parameter::Faults);
@@ -101,6 +105,7 @@ pub fn declare(program: &Program, variant: Variant) -> String {
             Parameter::Onto(accessor) => format!("u64 a{accessor}_onto"),
             Parameter::Capture(word, ty) => format!("alignas(8) {} c{word}", types::name(ty)),
             Parameter::Counter => "u32* counter".into(),
+            Parameter::Scan => format!("{} totals; u64* next; u32* states; u64 clearing", pointer(0)),
             Parameter::Faults => "sy_faults faults".into(),
         };
         members += &format!("    {member};\n");
@@ -108,8 +113,24 @@ pub fn declare(program: &Program, variant: Variant) -> String {
     if members.is_empty() { "    u64 unused;\n".into() } else { members }
 }
 
-/// Appends the struct's words.
-pub fn pack(launch: &Launch, variant: Variant, bindings: &[Binding], gpu: &Gpu, tiling: Tiling, words: &mut Vec<u64>) {
+/// A scan's scratch has two values for each tile, the next tile's number, and each tile's state.
+/// These are where the second and the third start, and where they end.
+pub fn scan_scratch(launch: &Launch) -> [usize; 3] {
+    let (size, _, tiles) = launch.scan_tiles();
+    let next = (2 * tiles * size).next_multiple_of(256);
+    [next, next + 256, next + 256 + 4 * tiles]
+}
+
+/// Appends the struct's words. `clearing` is for the first phase of a scan.
+pub fn pack(
+    launch: &Launch,
+    variant: Variant,
+    bindings: &[Binding],
+    gpu: &Gpu,
+    tiling: Tiling,
+    clearing: bool,
+    words: &mut Vec<u64>,
+) {
     let (program, range, before) = (launch.program, &launch.range, words.len());
     let binding = |accessor: usize| &bindings[launch.slot(&program.accesses[accessor])];
     let mut partials = gpu.scratch.addr();
@@ -136,6 +157,11 @@ pub fn pack(launch: &Launch, variant: Variant, bindings: &[Binding], gpu: &Gpu, 
             Parameter::Onto(accessor) => binding(accessor).mode.keeps().into(),
             Parameter::Capture(_, ty) if ty.size() == 0 => 0,
             Parameter::Capture(word, ty) => return words.extend(&launch.words[word..word + ty.size().div_ceil(8)]),
+            Parameter::Scan => {
+                let [next, states, _] = scan_scratch(launch);
+                words.extend([0, next, states].map(|offset| (gpu.scratch.addr() + offset) as u64));
+                clearing.into()
+            }
             Parameter::Counter => gpu.counters.addr(),
             Parameter::Faults => {
                 return words.extend([

@@ -4,19 +4,27 @@
 //! lists the pieces.
 
 use super::body::Writer;
-use super::{Variant, parameters, types};
+use super::{Record, Variant, parameters, types};
 use crate::kernel::facts::Pattern;
-use crate::kernel::ir::{Fold, Role, Type};
+use crate::kernel::ir::{Fold, Role};
 use crate::kernel::program::{Kind, Program};
+use crate::kernel::scan::lane_items;
 
 /// How many items a thread has in flight at once, where the body is short.
 const IN_FLIGHT: usize = 4;
+
+const GROUPS: &str = "    for (u64 group = block; group < p.items; group += blocks) {
+        @item item;
+        @lane lane;
+        @locate(p, item, group), @body(p, item, lane);
+    }
+";
 
 const SINGLE_WITH_REDUCTION: &str = "    @item item;
     @lane lane;
     @begin(lane);
     if (block == 0 && threadIdx.x == 0) @body(p, item, lane);
-    if (block == 0) @end(p, lane, 0);
+    @end(p, lane, block);
 ";
 
 /// The C++ of one variant of a program.
@@ -37,10 +45,11 @@ impl<'a> Pieces<'a> {
     pub fn holds(&self, accessor: usize) -> bool {
         let access = &self.program.accesses[accessor];
         access.pattern == Pattern::Own
+            && self.program.kind != Kind::Groups
             && matches!(access.role, Role::Read | Role::Write)
             && (access.read || access.always_assigned)
             && !self.variant.checks(accessor)
-            && Type::from(access.element).size() <= 32
+            && access.element.size() <= 32
     }
 
     /// How many items a thread should have in flight.
@@ -55,7 +64,12 @@ impl<'a> Pieces<'a> {
         ir.accessors.iter().for_each(|accessor| types::define(&accessor.element.into(), &mut source));
         ir.values.iter().for_each(|value| types::define(&value.ty, &mut source));
         source += &format!("struct @params {{\n{}}};\n", parameters::declare(self.program, self.variant));
-        source += &[self.lane(), self.item(), self.run()].concat();
+        source += &self.operators();
+        source += &if self.program.kind == Kind::Scan {
+            self.scan()
+        } else {
+            [self.lane(), self.item(), self.run()].concat()
+        };
         source.replace('@', &format!("{}_", self.prefix))
     }
 
@@ -79,9 +93,13 @@ impl<'a> Pieces<'a> {
         accessors.filter_map(|(a, accessor)| Some(line(a, &self.element(a), accessor.fold.as_ref()?))).collect()
     }
 
-    /// The operators, and what a thread does with its lane of each reduction.
-    fn lane(&self) -> String {
-        let operators = self.for_reductions(|a, ty, Fold { identity, operands: [x, y], combined }| {
+    fn scan(&self) -> String {
+        let lane_items = lane_items(self.program.accesses[0].element.size());
+        include_str!("scan.h").replace("ELEMENT", &self.element(0)).replace("LANE_ITEMS", &lane_items.to_string())
+    }
+
+    fn operators(&self) -> String {
+        self.for_reductions(|a, ty, Fold { identity, operands: [x, y], combined }| {
             format!(
                 "SY_DEVICE {ty} @identity{a}() {{\n{}    return v{};\n}}\n\
                  struct @combine{a} {{\nconst @params& p;\n\
@@ -91,23 +109,27 @@ impl<'a> Pieces<'a> {
                 Writer::write(self, &combined.0, format!("return v{x};")),
                 combined.1,
             )
-        });
+        })
+    }
+
+    /// What a thread does with its lane of each reduction.
+    fn lane(&self) -> String {
+        let tiles = if self.program.kind == Kind::Single { "1" } else { "(u32)p.tiles" };
         let members = self.for_reductions(|a, ty, _| format!(" {ty} a{a};"));
         let begin = self.for_reductions(|a, _, _| format!("    lane.a{a} = @identity{a}();\n"));
         let end = self.for_reductions(|a, _, _| {
-            format!("    lane.a{a} = sy_halve(lane.a{a}, @combine{a}{{p}});\n    if (threadIdx.x == 0) p.a{a}_partials[tile] = lane.a{a};\n")
+            format!("    lane.a{a} = sy_halve(lane.a{a}, @combine{a}{{p}});\n    if (threadIdx.x == 0 && tile < {tiles}) p.a{a}_partials[tile] = lane.a{a};\n")
         });
-        let tiles = if self.program.kind == Kind::Single { "1" } else { "(u32)p.tiles" };
         let total = self.for_reductions(|a, _, _| {
             format!("    lane.a{a} = sy_total(p.a{a}_partials, {tiles}, @identity{a}(), @combine{a}{{p}});\n")
         });
         let store = self.for_reductions(|a, _, _| {
             format!(
-                "    if (threadIdx.x == 0) *p.a{a} = p.a{a}_onto ? @combine{a}{{p}}(*p.a{a}, lane.a{a}) : lane.a{a};\n"
+                "    if (threadIdx.x == 0 && SY_ROW == 0) *p.a{a} = p.a{a}_onto ? @combine{a}{{p}}(*p.a{a}, lane.a{a}) : lane.a{a};\n"
             )
         });
         format!(
-            "{operators}struct @lane {{{members} }};\n\
+            "struct @lane {{{members} }};\n\
              SY_DEVICE void @begin(@lane& lane) {{\n{begin}}}\n\
              SY_DEVICE void @end(const @params& p, @lane& lane, u32 tile) {{\n{end}}}\n\
              SY_DEVICE void @finish(const @params& p) {{\n    @lane lane;\n{total}{store}}}\n"
@@ -162,10 +184,19 @@ impl<'a> Pieces<'a> {
     /// A block's whole share of the launch.
     fn run(&self) -> String {
         let finish = if self.program.reduces() { "    if (sy_is_last(p.counter, blocks)) @finish(p);\n" } else { "" };
+        let tiles =
+            |count: String| count + &include_str!("tiles.h").replace("IN_FLIGHT", &self.in_flight().to_string());
         let tiles = match self.program.kind {
             Kind::Single if self.program.reduces() => SINGLE_WITH_REDUCTION.into(),
             Kind::Single => "    @item item;\n    @lane lane;\n    @body(p, item, lane);\n".into(),
-            Kind::Items => include_str!("tiles.h").replace("IN_FLIGHT", &self.in_flight().to_string()),
+            Kind::Items => tiles("    const u64 count = p.items;\n".into()),
+            Kind::Counted => {
+                let (a, message) = (self.program.accesses.len() - 1, self.program.ir.messages.len() - 1);
+                let fault = format!("sy_fault(p.faults, {}, {message}, 0, 0, 0)", Record::Message as u32);
+                tiles(format!("    u64 count = p.a{a}[p.a{a}_start2];\n    if (count > p.items) {fault}, count = 0;\n"))
+            }
+            Kind::Groups => GROUPS.into(),
+            Kind::Scan | Kind::Source => unreachable!("these have sources of their own"),
         };
         format!("SY_DEVICE void @run(const @params& p, u32 block, u32 blocks) {{\n{tiles}{finish}}}\n")
     }

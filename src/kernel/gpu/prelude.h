@@ -13,6 +13,12 @@ typedef double f64;
 #define SY_DEVICE __device__ __forceinline__
 #define SY_BLOCK 256
 
+// A block may have several rows of SY_BLOCK threads, each standing for a block of its own.
+#ifndef SY_ROWS
+#define SY_ROWS 1
+#endif
+#define SY_ROW (SY_ROWS > 1 ? threadIdx.y : 0)
+
 #ifdef __HIPCC_RTC__
 #define SY_SHUFFLE_DOWN(word, by) __shfl_down(word, by)
 #else
@@ -58,9 +64,20 @@ template <class W, class T> SY_DEVICE T sy_compare_and_swap(T* at, T current, T 
 }
 template <class W, class T> SY_DEVICE T sy_fetch_add(T* at, T value) { return (T)atomicAdd((W*)at, (W)value); }
 template <class W, class T> SY_DEVICE T sy_fetch_sub(T* at, T value) { return (T)atomicAdd((W*)at, 0 - (W)value); }
-template <class W, class T> SY_DEVICE T sy_fetch_and(T* at, T value) { return (T)atomicAnd((W*)at, (W)value); }
-template <class W, class T> SY_DEVICE T sy_fetch_or(T* at, T value) { return (T)atomicOr((W*)at, (W)value); }
-template <class W, class T> SY_DEVICE T sy_fetch_xor(T* at, T value) { return (T)atomicXor((W*)at, (W)value); }
+#ifdef __HIPCC_RTC__
+// The bus to host memory has no bitwise atomics, so these compare and swap.
+#define SY_BITWISE(name, atomic, op) \
+    template <class W, class T> SY_DEVICE T name(T* at, T value) { \
+        for (T seen = sy_load<W>(at), now;; seen = now) \
+            if ((now = sy_compare_and_swap<W>(at, seen, (T)(seen op value))) == seen) return seen; \
+    }
+#else
+#define SY_BITWISE(name, atomic, op) \
+    template <class W, class T> SY_DEVICE T name(T* at, T value) { return (T)atomic((W*)at, (W)value); }
+#endif
+SY_BITWISE(sy_fetch_and, atomicAnd, &)
+SY_BITWISE(sy_fetch_or, atomicOr, |)
+SY_BITWISE(sy_fetch_xor, atomicXor, ^)
 template <class W> SY_DEVICE f32 sy_fetch_add(f32* at, f32 value) { return atomicAdd(at, value); }
 template <class W> SY_DEVICE f64 sy_fetch_add(f64* at, f64 value) { return atomicAdd(at, value); }
 template <class W> SY_DEVICE f32 sy_fetch_sub(f32* at, f32 value) { return atomicAdd(at, -value); }
@@ -110,8 +127,8 @@ template <class T> SY_DEVICE T sy_shuffle_down(T value, int by) {
 }
 
 template <int BYTES> SY_DEVICE void* sy_shared() {
-    __shared__ u64 words[BYTES / 8];
-    return words;
+    __shared__ u64 words[SY_ROWS][BYTES / 8];
+    return words[SY_ROW];
 }
 
 // Folds the block's lanes by halves. Every thread calls it, and thread 0 gets the result.

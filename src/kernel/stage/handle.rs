@@ -221,6 +221,16 @@ impl Raw {
         self.handle().part(position).loaded().raw()
     }
 
+    /// A part that is not loaded yet.
+    pub(in crate::kernel) fn field_at(self, position: usize) -> Self {
+        self.handle().part(position).raw()
+    }
+
+    pub(super) fn snapshot(self) -> Self {
+        let (place, ty) = self.handle().place();
+        Self::of(define(ty, Expr::Snapshot(place)))
+    }
+
     pub(super) fn field(self, name: &str) -> Self {
         let whole = self.handle().referent();
         let position = match &whole {

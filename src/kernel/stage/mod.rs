@@ -13,10 +13,13 @@ mod value;
 pub use control::{Function, block, branch, call, fail, forever, range, require};
 pub use handle::Raw;
 pub(super) use handle::{Handle, element_constant};
+pub(super) use operations::apply;
 pub use operations::{Op, clamp, max, min};
 pub use value::{Val, array, constant, repeat, structure, tuple, undefined, unit};
 
 pub use super::closure::{Items, Once, Site, draft};
+pub use super::group::{Group, Groups};
+pub use super::param::sampled;
 pub use super::reducer::draft_reducer;
 pub use super::view::{Accumulator, Measured, Shaped, writable};
 pub use crate::model::{Element, ElementType};

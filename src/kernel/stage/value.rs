@@ -126,6 +126,11 @@ impl<X> Val<X> {
         self.0.variable().typed()
     }
 
+    /// A copy of local memory that the whole group shares.
+    pub fn snapshot(self) -> Self {
+        self.0.snapshot().typed()
+    }
+
     pub fn set(self, value: Self) -> Val<()> {
         self.0.set(value.0);
         unit()

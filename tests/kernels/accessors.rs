@@ -1,0 +1,251 @@
+//! Ranges, and the ways in which items reach elements.
+
+use syclet::prelude::*;
+
+use crate::support::{assert_fails, on_each_device};
+
+#[test]
+fn each_index_of_a_range_with_offsets_is_visited_once() {
+    on_each_device(|queue| {
+        let shape = [5, 37, 70];
+        let visits = Buffer3::<usize>::new(shape);
+        queue.submit(|h| {
+            let mut v = h.read_write(&visits);
+            h.parallel_for([1..4, 2..37, 3..69], kernel!(move |[i, j, k]| v[[i, j, k]] += (i * 37 + j) * 70 + k))
+        })?;
+        let inside = |n: usize| (1..4).contains(&(n / 2590)) && n / 70 % 37 >= 2 && (3..69).contains(&(n % 70));
+        assert!(visits.to_vec()?.into_iter().enumerate().all(|(n, visit)| visit == if inside(n) { n } else { 0 }));
+        Ok(())
+    });
+}
+
+#[test]
+fn very_flat_and_very_tall_ranges_write_every_cell_once() {
+    on_each_device(|queue| {
+        for shape in [[2, 1 << 17], [1 << 17, 2], [1000, 1]] {
+            let cells = Buffer2::<u32>::new(shape);
+            queue.submit(|h| {
+                let mut c = h.read_write(&cells);
+                h.parallel_for(shape, kernel!(move |[i, j]| c[[i, j]] += (i * shape[1] + j) as u32))
+            })?;
+            assert!(cells.to_vec()?.into_iter().eq(0..cells.len() as u32));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn indices_past_32_bits_reach_the_kernel() {
+    on_each_device(|queue| {
+        let (far, sum) = (1usize << 40, Buffer::<usize>::new(1));
+        queue.submit(|h| {
+            let mut s = h.reduction(&sum, Sum);
+            h.parallel_for([far..far + 3, 2 * far..2 * far + 100], kernel!(move |[i, j]| s.combine(i + j)))
+        })?;
+        assert_eq!(sum.to_vec()?, [900 * far + 300 + 3 * 4950]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_empty_range_runs_nothing_and_keeps_the_order() {
+    on_each_device(|queue| {
+        let (data, grid, nothing) = (Buffer::<i32>::new(5), Buffer2::<i32>::new([5, 0]), Buffer::<i32>::new(0));
+        queue.submit(|h| h.fill(h.write(&data), 1))?;
+        let events = [
+            queue.submit(|h| {
+                let (mut x, n) = (h.write(&data), h.read(&nothing));
+                h.parallel_for(0, kernel!(move |i| x[i] = n[i]))
+            })?,
+            queue.submit(|h| {
+                let (mut g, x) = (h.write(&grid), h.read(&data));
+                h.parallel_for([5, 0], kernel!(move |[i, j]| g[[i, j]] = x[i + 99]))
+            })?,
+        ];
+        queue.submit(|h| {
+            let mut x = h.read_write(&data);
+            h.parallel_for(5, kernel!(move |i| x[i] += 1))
+        })?;
+        events.iter().try_for_each(Event::wait)?;
+        assert_eq!(data.to_vec()?, [2; 5]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stencil_that_tests_for_its_edges_matches_a_plain_loop() {
+    on_each_device(|queue| {
+        let (n, values) = (75, crate::noise(75 * 75));
+        let (from, to) = (Buffer::from_shape([n, n], values.clone())?, Buffer2::new([n, n]));
+        queue.submit(|h| {
+            let (p, mut q) = (h.read(&from), h.write(&to));
+            h.parallel_for(
+                [n, n],
+                kernel!(move |[i, j]| {
+                    let up = if i > 1 { p[[i - 2, j]] } else { 0.0 };
+                    let right = if j + 1 < n { p[[i, j + 1]] } else { 0.0 };
+                    q[[i, j]] = up + right - p[[i, (j + n - 1) % n]];
+                }),
+            )
+        })?;
+        let at = |i: usize, j: usize| if i < n && j < n { values[i * n + j] } else { 0.0 };
+        let cell = |i: usize, j| at(i.wrapping_sub(2), j) + at(i, j + 1) - at(i, (j + n - 1) % n);
+        assert!(to.to_vec()?.into_iter().eq((0..n * n).map(|c| cell(c / n, c % n))));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_large_output_is_whole_although_it_bypasses_the_cache() {
+    let queue = Queue::on(&Device::cpu()).unwrap();
+    let n = (32 << 20) / 24 + 5;
+    let data = Buffer::<[u64; 3]>::new(n + 2);
+    queue
+        .submit(|h| {
+            let mut x = h.write(&data);
+            h.parallel_for(1..n + 1, kernel!(move |i| x[i] = [i as u64; 3]))
+        })
+        .unwrap();
+    let expected = |i: usize| [if i > n { 0 } else { i as u64 }; 3];
+    assert!(data.host_read().unwrap().iter().enumerate().all(|(i, &x)| x == expected(i)));
+}
+
+#[test]
+fn within_keeps_the_buffers_coordinates_and_a_slice_counts_from_zero() {
+    on_each_device(|queue| {
+        let data = Buffer::<usize>::new(8);
+        queue.submit(|h| {
+            let (mut x, mut y) = (h.write(&data).within(1..3), h.write(&data.slice(5..8)));
+            h.parallel_for(1..3, kernel!(move |i| (x[i], y[i]) = (i, 10 * i)))
+        })?;
+        assert_eq!(data.to_vec()?, [0, 1, 2, 0, 0, 0, 10, 20]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_item_owns_its_row_or_its_chunk() {
+    on_each_device(|queue| {
+        let (rows, runs) = (Buffer2::<usize>::new([50, 3]), Buffer::<usize>::new(149));
+        queue.submit(|h| {
+            let (mut m, mut c) = (h.write(&rows), h.write(&runs).chunks(3));
+            h.parallel_for(
+                50,
+                kernel!(move |i| for k in 0..3 {
+                    m[[i, k]] = if k == 0 { 3 * i } else { m[[i, k - 1]] + 1 };
+                    if 3 * i + k < 149 {
+                        c[[i, k]] = m[[i, k]]
+                    }
+                }),
+            )
+        })?;
+        assert!(rows.to_vec()?.into_iter().eq(0..150) && runs.to_vec()?.into_iter().eq(0..149));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_scattered_accessor_writes_anywhere() {
+    on_each_device(|queue| {
+        let data = Buffer::<usize>::new(1000);
+        queue.submit(|h| {
+            // SAFETY: 7 and 1000 have no common factor, so each item has an element of its own.
+            let mut x = unsafe { h.scattered(&data) };
+            h.parallel_for(1000, kernel!(move |i| x[i * 7 % 1000] = i))
+        })?;
+        assert!(data.to_vec()?.into_iter().enumerate().all(|(at, i)| i * 7 % 1000 == at));
+        Ok(())
+    });
+}
+
+macro_rules! atomics {
+    ($($name:ident: $t:ty),*) => {$(
+        #[test]
+        fn $name() {
+            type T = $t;
+            on_each_device(|queue| {
+                let (cells, seen) = (Buffer::from([0, 5000, 99, 0, 0, 0, 0].map(|n: u16| n as T)), Buffer::<T>::new(3000));
+                queue.submit(|h| {
+                    let (a, mut before) = (h.atomic(&cells), h.write(&seen));
+                    h.parallel_for(3000, kernel!(move |i| {
+                        before[i] = a[0].fetch_add(1 as T);
+                        a[1].fetch_sub(1 as T);
+                        a[2].fetch_min((i + 7) as T);
+                        a[3].fetch_max(i as T);
+                        let mut now = a[4].load();
+                        loop {
+                            let was = a[4].compare_and_swap(now, now + 2 as T);
+                            if was == now { break; }
+                            now = was;
+                        }
+                        a[5].store(8 as T);
+                        a[6].swap(9 as T);
+                    }))
+                })?;
+                assert_eq!(cells.to_vec()?, [3000, 2000, 7, 2999, 6000, 8, 9].map(|n: u16| n as T));
+                let mut seen: Vec<_> = seen.to_vec()?.into_iter().map(|n| n as u16).collect();
+                seen.sort_unstable();
+                assert!(seen.into_iter().eq(0..3000));
+                Ok(())
+            });
+        }
+    )*};
+}
+atomics!(i32_atomics_lose_nothing: i32, u64_atomics_lose_nothing: u64, f32_atomics_lose_nothing: f32, f64_atomics_lose_nothing: f64);
+
+#[test]
+fn bitwise_atomics_reach_only_what_within_allows() {
+    on_each_device(|queue| {
+        let cells = Buffer::from([7u32, !0, 0, 1]);
+        queue.submit(|h| {
+            let a = h.atomic(&cells).within(1..);
+            h.parallel_for(
+                20,
+                kernel!(move |i| {
+                    a[1].fetch_and(!(1 << i));
+                    a[2].fetch_or(1 << i);
+                    a[3].fetch_xor(1 << (i % 3));
+                }),
+            )
+        })?;
+        assert_eq!(cells.to_vec()?, [7, !0 << 20, (1 << 20) - 1, 2]);
+        let outside = queue.submit(|h| {
+            let a = h.atomic(&cells).within(1..);
+            h.single_task(kernel!(move || a[0].store(0)))
+        });
+        assert_fails(outside.and_then(|event| event.wait()), &["index 0 of `a`", "1..4"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_kernel_can_decide_how_many_items_the_next_has() {
+    on_each_device(|queue| {
+        let (count, marks, sum) = (Buffer::<usize>::new(1), Buffer::from(vec![7u8; 5000]), Buffer::<usize>::new(1));
+        let run = |wanted: usize| {
+            queue.submit(|h| {
+                let mut c = h.write(&count);
+                h.single_task(kernel!(move || c[0] = wanted))
+            })?;
+            let event = queue.submit(|h| {
+                let (mut m, mut s) = (h.write(&marks), h.reduction(&sum, Sum));
+                h.parallel_for_count(
+                    h.read(&count),
+                    5000,
+                    kernel!(move |i| {
+                        m[i] = 1;
+                        s.combine(i + 1)
+                    }),
+                )
+            });
+            event?.wait()
+        };
+        for wanted in [0, 3, 1234, 5000] {
+            run(wanted)?;
+            assert_eq!(sum.to_vec()?, [wanted * (wanted + 1) / 2]);
+            assert!(marks.to_vec()?.into_iter().enumerate().all(|(i, mark)| mark == if i < wanted { 1 } else { 7 }));
+        }
+        assert_fails(run(5001), &["parallel_for_count", "greater than the limit"]);
+        Ok(())
+    });
+}

@@ -1,0 +1,116 @@
+//! What goes wrong in a kernel is an error, in the same words on every device.
+
+use syclet::prelude::*;
+use syclet::{ErrorKind, Result};
+
+use crate::support::{assert_fails, child, is_child, on_each_device};
+
+/// Asserts that a kernel over `0..300`, with `x[i] == i`, fails with all of these words.
+macro_rules! fails {
+    ($words:expr, |$x:ident, $y:ident, $i:ident| $body:expr) => {
+        on_each_device(|queue| {
+            let (input, output) = (Buffer::from_iter(0..300).named("input"), Buffer::<i32>::new(300));
+            let result = queue.submit(|h| {
+                let ($x, mut $y) = (h.read(&input), h.write(&output));
+                h.parallel_for(300, kernel!(move |$i| $y[$i] = $body))
+            });
+            assert_fails(result.and_then(|_| output.to_vec()), &$words);
+            assert_eq!(input.to_vec()?[299], 299, "the device carries on");
+            Ok(())
+        })
+    };
+}
+
+#[test]
+fn a_read_out_of_bounds_names_the_accessor_the_index_and_the_range() {
+    fails!(["input", "index 300 of `x`", "0..300"], |x, y, i| x[i + 1]);
+    fails!(["index 18446744073709551615 of `x`"], |x, y, i| x[i.wrapping_sub(1)]);
+    fails!(["index 1000000000000 of `x`"], |x, y, i| x[if x[i] == 77 { 1_000_000_000_000 } else { i }]);
+    fails!(["index 300 of `x`"], |x, y, i| x[(i as u8 as usize + 45).max(1)]);
+}
+
+#[test]
+fn a_loop_that_runs_off_the_end_stops() {
+    fails!(["index 300 of `x`"], |x, y, i| {
+        let mut k = i;
+        while x[k] >= 0 {
+            k += 1
+        }
+        0
+    });
+}
+
+#[test]
+fn what_would_panic_in_rust_is_a_fault() {
+    fails!(["division by zero"], |x, y, i| 7 / (x[i] - 200));
+    fails!(["division by zero"], |x, y, i| 7 % (x[i] - 200));
+    fails!(["overflow in a division"], |x, y, i| i32::MIN / (2 * x[i] - 1));
+    fails!(["the len is 3 but the index is 3"], |x, y, i| [1, 2, 3][x[i] as usize / 99]);
+    fails!(["bounds of a `clamp`"], |x, y, i| 5.clamp(x[i], 298));
+    fails!(["too large"], |x, y, i| {
+        assert!(x[i] < 299, "too large");
+        0
+    });
+    fails!(["`unreachable!` was reached"], |x, y, i| match x[i] {
+        0..299 => 1,
+        _ => unreachable!(),
+    });
+}
+
+#[test]
+fn what_no_device_can_do_is_refused_at_submit() {
+    #[syclet::function]
+    fn factorial(n: i32) -> i32 {
+        if n < 2 { 1 } else { n * factorial(n - 1) }
+    }
+    fails!(["write the recursion as a loop"], |x, y, i| factorial(x[i] % 4));
+    fails!(["keep or choose the element"], |x, y, i| (if i > 3 { x } else { return })[i]);
+}
+
+#[test]
+fn assigning_outside_the_accessor_is_refused_and_changes_nothing() {
+    on_each_device(|queue| {
+        let data = Buffer::from([1, 2, 3]);
+        let result = queue.submit(|h| {
+            let mut x = h.write(&data);
+            h.parallel_for(4, kernel!(move |i| x[i] = 0))
+        });
+        assert_fails(result, &["`x` over 0..4", "0..3"]);
+        assert_eq!(data.to_vec()?, [1, 2, 3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_index_stays_in_its_row_and_in_its_chunk() {
+    on_each_device(|queue| {
+        let (grid, runs) = (Buffer2::<u8>::new([40, 3]), Buffer::<u8>::new(120));
+        let row = queue.submit(|h| {
+            let mut m = h.write(&grid);
+            h.parallel_for(40, kernel!(move |i| m[[i, if i == 5 { 3 } else { 0 }]] = 1))
+        });
+        assert_fails(row.and_then(|event| event.wait()), &["index [5, 3] of `m`"]);
+        let chunk = queue.submit(|h| {
+            let mut c = h.write(&runs).chunks(3);
+            h.parallel_for(39, kernel!(move |i| c[[i, 3]] = 1))
+        });
+        assert_fails(chunk.and_then(|event| event.wait()), &["position 3 in a chunk of `c`", "0..3"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bad_index_prints_no_panic_message() -> Result<()> {
+    if !is_child() {
+        let output = child("faults::a_bad_index_prints_no_panic_message", &[]);
+        assert!(output.status.success() && output.stderr.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
+        return Ok(());
+    }
+    let (queue, data) = (Queue::on(&Device::cpu())?, Buffer::<u8>::new(1));
+    let event = queue.submit(|h| {
+        let mut x = h.write(&data);
+        h.single_task(kernel!(move || x[1] = 0))
+    });
+    assert_eq!(event?.wait().unwrap_err().kind(), ErrorKind::Kernel);
+    Ok(())
+}
