@@ -41,7 +41,7 @@ mod view;
 pub use accessor::{Atomic, Chunks, Read, Reduction, Scattered, Write};
 pub use atomic::{AtomicNumber, AtomicView};
 pub use closure::{ForEach, Single};
-pub(crate) use cpu::Split;
+pub(crate) use cpu::{Split, stream};
 pub(crate) use facts::{Access, Pattern};
 pub(crate) use fault::Fault;
 pub(crate) use gpu::{Gpu, Variant};

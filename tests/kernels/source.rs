@@ -13,8 +13,9 @@ extern "C" __global__ void __launch_bounds__(64) apply(int n, Line line, const f
     if (i < n) y[i] += line.slope * x[i] + line.offset;
 }
 
+extern __shared__ int tile[];
+
 template <class T> __global__ void reverse(T* x) {
-    extern __shared__ int tile[];
     int at = threadIdx.y * blockDim.x + threadIdx.x, n = blockDim.x * blockDim.y;
     tile[at] = x[at];
     __syncthreads();

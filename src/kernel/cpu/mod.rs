@@ -7,7 +7,7 @@ mod isa;
 mod loops;
 mod runner;
 mod scan;
-mod stream;
+pub(crate) mod stream;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -113,7 +113,7 @@ impl Launch {
         scratch: *mut u8,
     ) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
-        unsafe { self.run_part(bindings, phase, tiles, scratch, true) }
+        unsafe { self.run_part(bindings, None, phase, tiles, scratch) }
     }
 
     /// Like [`Self::run_tiles`], but leaves the outputs in the caches for a kernel that follows.
@@ -128,16 +128,33 @@ impl Launch {
         scratch: *mut u8,
     ) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
-        unsafe { self.run_part(bindings, phase, tiles, scratch, false) }
+        unsafe { self.run_part(bindings, Some(bindings), phase, tiles, scratch) }
     }
 
+    /// Like [`Self::run_tiles_cached`], but on `stand_ins`.
+    ///
+    /// # Safety
+    /// As for [`Self::run_tiles`]. The stand-ins are the bindings, except that an accessor of
+    /// [`Pattern::Own`](super::Pattern::Own) that is not measured may be other memory that covers these tiles' items.
+    pub unsafe fn run_tiles_on(
+        &self,
+        bindings: &[Binding],
+        stand_ins: &[Binding],
+        tiles: Range<usize>,
+        scratch: *mut u8,
+    ) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_part(bindings, Some(stand_ins), 0, tiles, scratch) }
+    }
+
+    /// Streams only where there are no `stand_ins`.
     unsafe fn run_part(
         &self,
         bindings: &[Binding],
+        stand_ins: Option<&[Binding]>,
         phase: usize,
         tiles: Range<usize>,
         scratch: *mut u8,
-        stream: bool,
     ) -> Result<(), Fault> {
         let items = self.range.len();
         let tile_items = tile_items(items);
@@ -147,7 +164,8 @@ impl Launch {
             if self.program.kind == Kind::Scan {
                 return self.scan_pass(bindings, if phase == 0 { Pass::Totals } else { Pass::Results }, tiles, scratch);
             }
-            let runner = Runner::new(self, bindings, stream);
+            let mut runner = Runner::new(self, bindings, stand_ins.is_none());
+            runner.bindings = stand_ins.unwrap_or(bindings);
             if !self.program.reduces() {
                 runner.run(part, std::ptr::dangling_mut());
             } else if tile_items < LANES {

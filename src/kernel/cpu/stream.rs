@@ -15,7 +15,7 @@ use crate::kernel::launch::Launch;
 use crate::model::{Binding, Mode, Region};
 
 /// An output smaller than this may well be in the last cache when it is next read.
-const LARGE_BYTES: usize = 32 << 20;
+pub const LARGE_BYTES: usize = 32 << 20;
 
 /// The staging area of one output: short, so that loads and stores stay in flight together.
 const STAGE_BYTES: usize = 1024;
@@ -73,8 +73,11 @@ pub(super) unsafe fn run(runner: &Runner, mut items: Range<usize>, lanes: *mut u
 }
 
 /// Copies `bytes` bytes, with streaming stores where they are aligned.
+///
+/// # Safety
+/// As for `copy_nonoverlapping`. A [`fence`] follows before the bytes are used.
 #[inline]
-unsafe fn store(to: *mut u8, from: *const u8, bytes: usize) {
+pub unsafe fn store(to: *mut u8, from: *const u8, bytes: usize) {
     let head = if cfg!(target_arch = "x86_64") { to.align_offset(16).min(bytes) } else { bytes };
     let tail = head + (bytes - head) / 16 * 16;
     // SAFETY: the caller has both runs of `bytes` bytes, and the streaming stores are 16-aligned.
@@ -92,7 +95,7 @@ unsafe fn store(to: *mut u8, from: *const u8, bytes: usize) {
 }
 
 /// Orders this thread's streaming stores before its later stores.
-pub(super) fn fence() {
+pub fn fence() {
     // SAFETY: every x86-64 processor has this instruction.
     #[cfg(target_arch = "x86_64")]
     unsafe {
