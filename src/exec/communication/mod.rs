@@ -142,7 +142,10 @@ fn errand(instruction: &mut Instruction) -> &mut Errand {
 impl Desk {
     #[inline]
     fn step(&mut self, shared: &Shared, role: Role, tray: &mut Tray) -> Step {
-        while let Some((id, operation)) = shared.announced.pop() {
+        // Unlike `pop`, `is_empty` needs no fence.
+        while !shared.announced.is_empty()
+            && let Some((id, operation)) = shared.announced.pop()
+        {
             self.engine.announce(id, operation);
         }
         tray.urged.drain(..).for_each(|id| self.engine.urge(id));
