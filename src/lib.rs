@@ -22,7 +22,7 @@ mod runtime;
 
 mod api;
 
-pub use api::{Accessor, Buffer, Buffer2, Buffer3, Command, Event, Handler, HostRead, HostWrite, Queue, Task};
+pub use api::{Accessor, Buffer, Buffer2, Buffer3, Command, Event, Graph, Handler, HostRead, HostWrite, Queue, Task};
 pub use api::{Communicator, Counts, Remote, Transport, Window, World};
 pub use api::{View, ViewMut};
 pub use device::{Device, DeviceKind, Sim, SimFault};
@@ -30,7 +30,9 @@ pub use inspect::{Dag, DagEdge, DagNode};
 pub use kernel::{Arguments, AtomicView, ForGroups, Grid, Param, ReadView, SourceKernel};
 pub use kernel::{Atomic, AtomicNumber, Chunks, ForEach, Read, Reducer, Reduction, Scattered, Single, Write};
 pub use model::{BitAnd, BitOr, BitXor, Builtin, Max, Min, Product, Sum};
-pub use model::{Element, Error, ErrorKind, Index, IntoRange, IntoRegion, Memory, Number, Optimisations, Real, Result};
+pub use model::{
+    Counters, Element, Error, ErrorKind, Index, IntoRange, IntoRegion, Memory, Number, Optimisations, Real, Result,
+};
 pub use petgraph;
 pub use plan::{Native, Reason};
 pub use syclet_macros::{Element, function, kernel, reducer};
@@ -38,7 +40,7 @@ pub use syclet_macros::{Element, function, kernel, reducer};
 /// The names that most programs need.
 pub mod prelude {
     pub use crate::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
-    pub use crate::{Buffer, Buffer2, Buffer3, Device, Element, Event, Handler, Memory, Native, Queue};
+    pub use crate::{Buffer, Buffer2, Buffer3, Device, Element, Event, Graph, Handler, Memory, Native, Queue};
     pub use crate::{Param, ReadView, Real};
     pub use crate::{Remote, Window, World};
     pub use syclet_macros::{kernel, reducer};

@@ -8,12 +8,13 @@ use crate::harness::{Bench, random, require};
 pub fn run(bench: &Bench) -> Result<Vec<f64>> {
     let Bench { world, queue, size, .. } = bench;
     require(world.size() == 2, "pingpong needs two ranks: use mpirun -n 2, or SYCLET_RANKS=2")?;
-    let bytes = |values: Vec<f64>, scale: f64| values.into_iter().map(|value| (value * scale) as u8).collect::<Vec<_>>();
+    let bytes =
+        |values: Vec<f64>, scale: f64| values.into_iter().map(|value| (value * scale) as u8).collect::<Vec<_>>();
     let message = bytes(bench.inputs(*size), if bench.on_gpu() { 127.0 } else { 1.0 });
     let (first, peer) = (world.rank() == 0, 1 - world.rank());
     let data = bench.resident(if first { message.clone() } else { vec![0; *size] })?;
 
-    let trip = |out: &Buffer<u8>| {
+    let trip = |queue: &Queue, out: &Buffer<u8>| {
         let (send, receive) = (
             || queue.submit(|h| h.send(world, peer, 0, h.read(out))),
             || queue.submit(|h| h.receive(world, peer, 0, h.write(&data))),
@@ -22,11 +23,11 @@ pub fn run(bench: &Bench) -> Result<Vec<f64>> {
     };
     // As in the peers: on a GPU rank 0 sends from a second buffer, and on the CPU from the same one.
     let out = if first && bench.on_gpu() { bench.resident(message.clone())? } else { data.clone() };
-    let seconds = bench.measure(bench.passes(), || Ok(()), || trip(&out))?;
+    let seconds = bench.measure(bench.passes(), || Ok(()), |queue| trip(queue, &out))?;
     require(data.to_vec()? == message, "wrong message")?;
 
     let fresh = bytes(random(*size), 255.0);
-    trip(&if first { Buffer::from(fresh.clone()) } else { data.clone() })?;
+    trip(queue, &if first { Buffer::from(fresh.clone()) } else { data.clone() })?;
     require(data.to_vec()? == fresh, "wrong message")?;
     Ok(seconds.iter().map(|seconds| seconds / 2.0).collect())
 }

@@ -6,17 +6,33 @@ use std::sync::Arc;
 use crate::model::{Id, Result};
 use crate::runtime::Ticket;
 
-/// Stands for a submitted command. Dropping it changes nothing.
+/// Stands for a submitted command, or a launched graph. Dropping it changes nothing.
 #[derive(Clone)]
-pub struct Event {
-    /// `None` if the command succeeded inside `submit`.
-    pending: Option<(Arc<Ticket>, Id)>,
+pub struct Event(Commands);
+
+#[derive(Clone)]
+enum Commands {
+    /// They succeeded before `submit` returned.
+    Done,
+    One(Arc<Ticket>, Id),
+    Several(Arc<Ticket>, Box<[Id]>),
+    /// The command is only recorded.
+    Recorded,
 }
 
 impl Event {
+    pub(super) const RECORDED: Self = Self(Commands::Recorded);
+
     #[inline]
-    pub(super) fn new(pending: Option<(Arc<Ticket>, Id)>) -> Self {
-        Self { pending }
+    pub(super) fn of_one(ticket: &Arc<Ticket>, id: Option<Id>) -> Self {
+        Self(id.map_or(Commands::Done, |id| Commands::One(ticket.clone(), id)))
+    }
+
+    pub(super) fn of_all(ticket: &Arc<Ticket>, ids: Vec<Id>) -> Self {
+        match ids[..] {
+            [] | [_] => Self::of_one(ticket, ids.first().copied()),
+            _ => Self(Commands::Several(ticket.clone(), ids.into())),
+        }
     }
 
     /// Waits for the command.
@@ -25,17 +41,30 @@ impl Event {
     /// The first cause, if it failed or needed the values of a command that did.
     #[inline]
     pub fn wait(&self) -> Result<()> {
-        self.pending.as_ref().map_or(Ok(()), |(ticket, id)| ticket.wait(*id))
+        match &self.0 {
+            Commands::Done => Ok(()),
+            Commands::One(ticket, id) => ticket.wait(&[*id]),
+            Commands::Several(ticket, ids) => ticket.wait(ids),
+            Commands::Recorded => Err(super::graph::not_running()),
+        }
     }
 
     /// Whether the command has finished or failed.
     pub fn is_done(&self) -> bool {
-        self.pending.as_ref().is_none_or(|(ticket, id)| ticket.poll(*id, false).is_some())
+        self.poll(false).is_some()
     }
 
     /// What [`Event::wait`] would return, if it would not have to wait.
     pub fn try_wait(&self) -> Option<Result<()>> {
-        self.pending.as_ref().map_or(Some(Ok(())), |(ticket, id)| ticket.poll(*id, true))
+        self.poll(true)
+    }
+
+    fn poll(&self, delivering: bool) -> Option<Result<()>> {
+        match &self.0 {
+            Commands::One(ticket, id) => ticket.poll(&[*id], delivering),
+            Commands::Several(ticket, ids) => ticket.poll(ids, delivering),
+            Commands::Done | Commands::Recorded => Some(self.wait()),
+        }
     }
 }
 

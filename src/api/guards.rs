@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use super::{Buffer, View, ViewMut};
 use crate::model::{Element, Index, Mode, Result, Space};
@@ -28,9 +29,7 @@ impl<T: Element, I: Index> Buffer<T, I> {
     /// As for [`Buffer::host_read`].
     #[track_caller]
     pub fn host_write(&self) -> Result<HostWrite<T, I>> {
-        // A writer that fails spoils its whole range, so find out as a reader first.
-        drop(self.guard("host_write", Mode::Read, false)?);
-        Ok(HostWrite(HostRead(self.guard("host_write", Mode::Write, true)?, PhantomData)))
+        Ok(HostWrite(HostRead(self.writer("host_write", true)?, PhantomData)))
     }
 
     /// Waits for the commands that write this range, and copies out its elements, row by row.
@@ -50,15 +49,22 @@ impl<T: Element, I: Index> Buffer<T, I> {
     #[track_caller]
     pub fn into_vec(self) -> Result<Vec<T>> {
         let is_vector = |owner: &Box<dyn std::any::Any + Send + Sync>| owner.is::<Vec<T>>();
-        if self.storage.has_one_view()
-            && self.extent == self.storage.extent
-            // No command or guard can come after this one, or be left when it is granted.
-            && let Ok(_last) = self.guard("into_vec", Mode::Write, false)
+        if self.extent == self.storage.extent
+            // A guard for writing lets the commands finish, and brings the values to the vector.
+            && self.writer("into_vec", false).is_ok()
+            && Arc::strong_count(&self.storage) == 1
             && let Some(vector) = self.storage.allocations.lock().extract_if(.., |owner| is_vector(owner)).next()
         {
             return Ok(*vector.downcast().expect("its type was checked"));
         }
         self.to_vec()
+    }
+
+    #[track_caller]
+    fn writer(&self, kind: &'static str, held: bool) -> Result<Guard> {
+        // A writer that fails spoils its whole range, so find out as a reader first.
+        drop(self.guard(kind, Mode::Read, false)?);
+        self.guard(kind, Mode::Write, held)
     }
 
     #[track_caller]

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::graph::Tape;
 use super::{Command, Event, Handler};
 use crate::device::Device;
 use crate::inspect::Dag;
-use crate::model::{Optimisations, Result, setting};
+use crate::model::{Counters, Optimisations, Result, setting};
 use crate::runtime::{QueueState, Runtime};
 
 /// Submits commands to one device. They run as if in submission order, in fact as soon as their data
@@ -28,7 +29,11 @@ use crate::runtime::{QueueState, Runtime};
 /// # Ok::<(), syclet::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Queue(pub(super) Arc<QueueState>);
+pub struct Queue {
+    pub(super) state: Arc<QueueState>,
+    /// Where commands go instead, for the queue that `record` lends.
+    pub(super) tape: Option<Tape>,
+}
 
 impl Queue {
     /// A queue on the device that `SYCLET_DEVICE` names, or else the first GPU, or else the CPU.
@@ -48,17 +53,17 @@ impl Queue {
 
     pub(super) fn of(runtime: Runtime, device: &Device, disabled: Optimisations) -> Result<Self> {
         let disabled = disabled | setting("SYCLET_DISABLE")?.unwrap_or_default();
-        QueueState::new(runtime, device, !disabled).map(Self)
+        QueueState::new(runtime, device, !disabled).map(|state| Self { state, tape: None })
     }
 
     /// The device that runs its kernels.
     pub fn device(&self) -> &Device {
-        &self.0.lanes.device
+        &self.state.lanes.device
     }
 
     /// The optimisations that it does without.
     pub fn disabled(&self) -> Optimisations {
-        !self.0.optimisations
+        !self.state.optimisations
     }
 
     /// Submits one command. `group` runs at once: it declares the command's accessors on the handler,
@@ -70,10 +75,13 @@ impl Queue {
     #[inline]
     #[track_caller]
     pub fn submit(&self, group: impl for<'g> FnOnce(&Handler<'g>) -> Command<'g>) -> Result<Event> {
-        let mut handler = Handler::new(&self.0);
+        let mut handler = Handler::new(&self.state);
         let command = handler.run(group);
-        let id = self.0.submit(handler.finish(command)?)?;
-        Ok(Event::new(id.map(|id| (self.0.ticket.clone(), id))))
+        let command = handler.finish(command)?;
+        match &self.tape {
+            None => Ok(Event::of_one(&self.state.ticket, self.state.submit(command)?)),
+            Some(tape) => tape.add(&self.state, command),
+        }
     }
 
     /// Waits for every command submitted to this queue so far.
@@ -82,18 +90,26 @@ impl Queue {
     /// The first cause, if any of its commands has failed since the last call.
     #[inline]
     pub fn wait(&self) -> Result<()> {
-        self.0.wait(true)
+        if self.tape.is_some() {
+            return Err(super::graph::not_running());
+        }
+        self.state.wait(true)
+    }
+
+    /// How many of its commands have finished, and how many of those were inlined, batched and fused.
+    pub fn counters(&self) -> Counters {
+        self.state.counters()
     }
 
     /// The graph of this queue's first 1,000 commands, finished or not, with the transfers that they
     /// needed. [`Queue::restart_dag`] records others, or more.
     pub fn dag(&self) -> Dag {
-        self.0.dag()
+        self.state.dag()
     }
 
     /// Has [`Queue::dag`] forget what came before, and record the next `commands`.
     pub fn restart_dag(&self, commands: usize) {
-        self.0.restart_log(commands);
+        self.state.restart_log(commands);
     }
 }
 

@@ -72,6 +72,9 @@ pub trait Backend: Send + Sync {
 
     fn copier(&self) -> Result<Box<dyn Copier>>;
 
+    /// Waits for the kernels that are being compiled in the background.
+    fn finish_compiling(&self) {}
+
     /// A new in-order queue of instructions.
     fn engine(&self) -> Result<Box<dyn Engine>>;
 }

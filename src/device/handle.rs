@@ -65,6 +65,12 @@ impl Device {
         &self.0.name
     }
 
+    /// Waits for the fused and batch kernels that are being compiled in the background. A program never
+    /// needs to, but a benchmark's warm-up may.
+    pub fn finish_compiling(&self) {
+        self.0.backend.finish_compiling();
+    }
+
     #[inline]
     pub(crate) fn space(&self) -> Space {
         self.0.space

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::DeviceLanes;
-use crate::model::Error;
+use crate::model::{Counters, Error};
+use crate::plan::Instruction;
 
 /// How many different causes one report names.
 const MOST_CAUSES: usize = 8;
@@ -15,6 +16,7 @@ pub struct AccountId(u32);
 #[derive(Default)]
 pub struct Account {
     pub pending: usize,
+    pub counters: Counters,
     /// Why commands failed, by serial, for their events.
     pub failed: HashMap<u64, Error>,
     /// The causes since the queue was last waited on, and whether a waiter has been given each.
@@ -57,11 +59,12 @@ impl Accounts {
     }
 
     #[inline]
-    pub fn retire(&mut self, id: AccountId, serial: u64, failure: Option<&Error>) {
+    pub fn retire(&mut self, id: AccountId, instruction: &Instruction) {
         let account = self.get(id);
         account.pending -= 1;
-        if let Some(error) = failure {
-            account.failed.insert(serial, error.clone());
+        account.counters.count(instruction.applied);
+        if let Some(error) = &instruction.failure {
+            account.failed.insert(instruction.id.serial, error.clone());
             let causes = &mut account.causes;
             if causes.iter().all(|(cause, _)| cause != error) {
                 if causes.len() == MOST_CAUSES {

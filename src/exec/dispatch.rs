@@ -13,7 +13,7 @@ use super::schedule::Schedule;
 use super::wait::Waiters;
 use super::{AccountId, Executor, Target};
 use crate::model::Id;
-use crate::plan::{Edge, Instruction, Reason};
+use crate::plan::{Edge, Instruction, Label, Reason};
 
 /// The most spent boxes that are kept for later instructions.
 const SPARE_BOXES: usize = 8192;
@@ -53,16 +53,12 @@ impl Dispatch {
         }
     }
 
-    /// A box for `instruction`, without allocating in the steady state.
+    /// Moves `instruction` into a box, without allocating in the steady state. It leaves a spent one.
     #[inline]
-    pub fn boxed(&mut self, instruction: Instruction) -> Box<Instruction> {
-        match self.spare.pop() {
-            Some(mut spare) => {
-                *spare = instruction;
-                spare
-            }
-            None => Box::new(instruction),
-        }
+    pub fn boxed(&mut self, instruction: &mut Instruction) -> Box<Instruction> {
+        let mut spare = self.spare.pop().unwrap_or_else(|| Box::new(Instruction::new(Label::here("spent"))));
+        spare.take_over(instruction);
+        spare
     }
 
     /// Adds a planned instruction to the graph, and hands it on if it can start.
@@ -87,7 +83,7 @@ impl Dispatch {
             }
         }
         self.schedule.add(instruction, target, account, edges);
-        self.hand_on();
+        self.hand_on(true);
     }
 
     pub fn is_pending(&self, id: Id) -> bool {
@@ -98,7 +94,7 @@ impl Dispatch {
     pub(super) fn remove(&mut self, instruction: Box<Instruction>) {
         let id = instruction.id;
         if let Some(account) = self.schedule.node(id).account {
-            self.accounts.retire(account, id.serial, instruction.failure.as_ref());
+            self.accounts.retire(account, &instruction);
             self.waiters.count(account, id.serial);
         }
         self.schedule.remove(id);
@@ -111,22 +107,26 @@ impl Dispatch {
     /// Acts on a batch of retirements.
     #[inline]
     pub(super) fn settle(&mut self) {
-        self.hand_on();
+        self.hand_on(false);
         self.waiters.release_satisfied(&self.schedule, self.retired);
     }
 
     #[inline]
-    fn hand_on(&mut self) {
-        while let Some((target, instruction)) = self.schedule.next_released() {
-            match target {
-                Target::Lane { index, .. } => self.lanes.push(index, instruction),
-                Target::Pool => self.pool.push(instruction),
-                Target::Host => self.hosts.push(instruction),
-                Target::Guard => unreachable!("a guard's instruction stays in the schedule"),
+    fn hand_on(&mut self, just_submitted: bool) {
+        while let Some(node) = self.schedule.next_released() {
+            let mut take = || node.instruction.take().expect("an instruction is released once");
+            match node.target {
+                Target::Lane { index, .. } => self.lanes.push(index, take()),
+                Target::Pool => {
+                    node.instruction.iter().for_each(|instruction| self.pool.push(instruction, just_submitted))
+                }
+                Target::Host => {
+                    self.hosts.push(take());
+                    continue;
+                }
+                Target::Guard => continue,
             }
-            if target != Target::Host {
-                self.waiters.wake_sleepers();
-            }
+            self.waiters.wake_sleepers();
         }
     }
 }

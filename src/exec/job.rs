@@ -1,175 +1,231 @@
-//! One phase of an instruction that the CPU's cores share, tile by tile.
+//! A run of instructions that the CPU's cores share, stage by stage and tile by tile.
 //!
-//! Each thread starts on a stretch of its own, the same one from job to job so that the data is
-//! still in its cache, and then takes from the others'. Whoever finishes the last tile owns the job.
+//! Each thread starts on a stretch of its own, the same one in every stage so that the data is still
+//! in its cache, and then takes from the others'. Whoever finishes the last tile of a stage owns the
+//! job until it opens the next.
 
-use std::cell::UnsafeCell;
+use std::cell::{RefCell, UnsafeCell};
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam::utils::CachePadded;
 
-use crate::device::{Allocation, Device};
+use super::run::{Grouping, threads_for};
+use super::stage::{Line, Member, Stage};
 use crate::kernel::Split;
-use crate::model::{Error, ErrorKind, Id, Memory};
-use crate::plan::{Instruction, Work};
+use crate::model::{Id, Optimisations};
+use crate::plan::{Instruction, Planned};
 
-/// Operations that make it worth calling one more thread.
-const COST_PER_THREAD: u64 = 1 << 15;
 /// Operations that a thread takes on at a time, at most.
 const COST_PER_CLAIM: u64 = 1 << 18;
-
-pub enum Outcome {
-    /// This thread has done its part, and others are to finish.
-    Left,
-    NextPhase(Arc<Job>),
-    #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
-    Finished(Vec<Box<Instruction>>),
-}
-
-struct Member {
-    instruction: Box<Instruction>,
-    split: Split,
-    scratch: Option<Allocation>,
-    fault: OnceLock<Error>,
-}
+/// Operations for each thread after which finished members are published.
+const COST_PER_PUBLICATION: u64 = 1 << 20;
 
 struct Stretch {
     next: AtomicUsize,
     end: usize,
 }
 
-pub struct Job {
-    pub id: Id,
-    /// Shared by the threads that hold unfinished tiles, and then taken by the last of them.
-    member: UnsafeCell<Option<Member>>,
-    phase: usize,
-    stretches: Box<[CachePadded<Stretch>]>,
+/// A stage, and how its tiles are shared out.
+struct Shared {
+    stage: Stage,
+    /// Its part of the job's stretches: one for each thread.
+    stretches: Range<usize>,
     /// Tiles in one claim.
     grain: usize,
     unfinished: CachePadded<AtomicUsize>,
+    /// It is over so soon that the owner runs it without opening it.
+    is_short: bool,
+    /// The members that are handed back when it ends.
+    publishes: Range<usize>,
 }
 
-// SAFETY: `member` is only changed by the thread that finishes the last tile, after all other use.
+/// Its vectors are used again by later jobs.
+#[derive(Default)]
+pub struct Job {
+    /// Its first and last instructions.
+    pub ends: [Id; 2],
+    /// Read by the threads that hold unfinished tiles, and changed only by the job's owner.
+    members: Vec<UnsafeCell<Option<Member>>>,
+    stages: Vec<Shared>,
+    stretches: Vec<CachePadded<Stretch>>,
+    scratch: Vec<UnsafeCell<Line>>,
+    /// The stage that is open.
+    current: CachePadded<AtomicUsize>,
+    /// Threads that are in the job, or invited to it.
+    present: CachePadded<AtomicUsize>,
+}
+
+// SAFETY: members are changed only between stages, by the one owner; threads use disjoint parts of the scratch.
 unsafe impl Sync for Job {}
 
-impl Member {
-    fn new(mut instruction: Box<Instruction>) -> Self {
-        let whole = Split { phases: 1, tiles: 1, tile_items: 1, scratch_bytes: 0 };
-        let split = match &instruction.work {
-            Work::Kernel(launch) if instruction.failure.is_none() => launch.split(&instruction.bindings),
-            _ => whole,
-        };
-        let scratch = (split.scratch_bytes > 0).then(|| Device::cpu().allocate(Memory::Host, split.scratch_bytes));
-        let scratch = scratch.transpose().unwrap_or_else(|error| {
-            instruction.fail(&error);
-            None
-        });
-        Self { instruction, split, scratch, fault: OnceLock::new() }
-    }
+/// Proof that this thread owns the job, having finished the last tile of this stage.
+pub struct Ended(usize);
 
-    fn scratch(&self) -> *mut u8 {
-        self.scratch.as_ref().map_or(std::ptr::null_mut(), Allocation::ptr)
-    }
-
-    /// # Safety
-    /// The instruction is released, and this thread has claimed `tiles`.
-    unsafe fn run(&self, phase: usize, tiles: Range<usize>) {
-        let Instruction { work: Work::Kernel(launch), bindings, failure: None, .. } = &*self.instruction else {
-            return;
-        };
-        if self.fault.get().is_none()
-            // SAFETY: the caller's promise; the scratch is as long as the split asked.
-            && let Err(fault) = unsafe { launch.run_tiles(bindings, phase, tiles, self.scratch()) }
-        {
-            self.fault.get_or_init(|| self.instruction.explain(ErrorKind::Kernel, &fault));
-        }
-    }
-
-    /// # Safety
-    /// Every tile of `phase` has run.
-    unsafe fn finish(&mut self, phase: usize) {
-        if let Some(fault) = self.fault.take() {
-            self.instruction.fail(&fault);
-        }
-        match &*self.instruction {
-            Instruction { work: Work::Kernel(launch), bindings, failure: None, .. } => {
-                // SAFETY: the caller's promise.
-                if let Err(fault) = unsafe { launch.finish(bindings, phase, self.scratch()) } {
-                    self.instruction.fail(&self.instruction.explain(ErrorKind::Kernel, &fault));
-                }
-            }
-            // SAFETY: it is released, in host memory, and has no tiles to share.
-            _ => unsafe { self.instruction.run_here() },
-        }
-    }
+thread_local! {
+    static ROOM: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Job {
-    /// A job for a released instruction in host memory, on up to `width` threads.
-    pub fn new(instruction: Box<Instruction>, width: usize) -> Arc<Self> {
-        Self::phase(Member::new(instruction), 0, width)
+    /// Sets the job up for released instructions in host memory, on up to `width` threads.
+    pub fn prepare(
+        &mut self,
+        instructions: impl Iterator<Item = Box<Instruction>>,
+        groupings: &[Grouping],
+        width: usize,
+    ) {
+        let Self { members, stages, stretches, scratch, .. } = self;
+        (members.clear(), stages.clear(), stretches.clear());
+        let mut lines = 0;
+        for instruction in instructions {
+            let whole = Split { phases: 1, tiles: 1, tile_items: 1, scratch_bytes: 0 };
+            let split = Planned::of(&instruction).map_or(whole, |kernel| kernel.launch.split(&instruction.bindings));
+            members.push(Some(Member { instruction, split, scratch: lines, fault: OnceLock::new() }).into());
+            lines += split.scratch_bytes.div_ceil(64);
+        }
+        scratch.resize_with(lines.max(scratch.len()), || Line([0; 64]).into());
+        for grouping in groupings.iter().filter(|grouping| grouping.members.len() > 1) {
+            let fused = grouping.members.iter().map(|&member| usize::from(member));
+            fused.for_each(|member| {
+                members[member].get_mut().iter_mut().for_each(|m| m.instruction.applied |= Optimisations::FUSE)
+            });
+        }
+
+        // SAFETY: the job is borrowed mutably, and nothing below changes a member.
+        let member = |index: usize| unsafe { &*members[index].get() }.as_ref().expect("it was just put there");
+        let (mut published, mut unpublished_cost) = (0, 0u64);
+        for (index, grouping) in groupings.iter().enumerate() {
+            let Split { phases, tiles, .. } = member(grouping.members[0].into()).split;
+            let costs = grouping.members.iter().map(|&m| member(m.into()).instruction.cost());
+            let cost = costs.reduce(|a, b| Some(a?.saturating_add(b?))).flatten();
+            let threads = threads_for(cost, width).min(tiles);
+            let claims = cost.map_or(64 * threads, |cost| threads.max((cost / COST_PER_CLAIM) as usize));
+            unpublished_cost = unpublished_cost.saturating_add(cost.unwrap_or(u64::MAX));
+            for phase in 0..phases {
+                let mut publishes = published..published;
+                let later = groupings[index + 1..].iter().flat_map(|grouping| &grouping.members);
+                if phase + 1 == phases
+                    && (index + 1 == groupings.len() || unpublished_cost / width as u64 >= COST_PER_PUBLICATION)
+                {
+                    publishes.end = later.min().map_or(members.len(), |&member| member.into());
+                    (published, unpublished_cost) = (publishes.end, 0);
+                }
+                let bound = |thread: usize| tiles * thread / threads;
+                stages.push(Shared {
+                    stage: Stage::new(grouping, phase, member),
+                    stretches: stretches.len()..stretches.len() + threads,
+                    grain: tiles.div_ceil(claims),
+                    unfinished: AtomicUsize::new(tiles).into(),
+                    is_short: threads_for(cost, 2) == 1,
+                    publishes,
+                });
+                stretches.extend(
+                    (0..threads)
+                        .map(|t| CachePadded::new(Stretch { next: AtomicUsize::new(bound(t)), end: bound(t + 1) })),
+                );
+            }
+        }
+        self.ends = [0, members.len() - 1].map(|index| member(index).instruction.id);
+        (*self.current.get_mut(), *self.present.get_mut()) = (0, 1);
     }
 
-    fn phase(member: Member, phase: usize, width: usize) -> Arc<Self> {
-        let (tiles, cost) = (member.split.tiles.max(1), member.instruction.cost());
-        let threads = cost.map_or(width, |cost| width.min((cost / COST_PER_THREAD) as usize)).clamp(1, tiles);
-        let claims = cost.map_or(64 * threads, |cost| (2 * threads).max((cost / COST_PER_CLAIM) as usize));
-        let bound = |thread: usize| (tiles as u128 * thread as u128 / threads as u128) as usize;
-        let stretch = |thread| Stretch { next: AtomicUsize::new(bound(thread)), end: bound(thread + 1) }.into();
-        Arc::new(Self {
-            id: member.instruction.id,
-            member: UnsafeCell::new(Some(member)),
-            phase,
-            stretches: (0..threads).map(stretch).collect(),
-            grain: tiles.div_ceil(claims),
-            unfinished: AtomicUsize::new(tiles).into(),
-        })
+    /// The stage that is open. Once the job is over there is no such stage.
+    #[inline]
+    pub fn current(&self) -> usize {
+        self.current.load(Acquire)
     }
 
-    /// How many threads it is meant for.
-    pub fn threads(&self) -> usize {
-        self.stretches.len()
+    /// How many threads `stage` is meant for.
+    pub fn threads(&self, stage: usize) -> usize {
+        self.stages.get(stage).map_or(0, |shared| shared.stretches.len())
     }
 
-    /// Whether any tile is still to be claimed.
+    /// How many threads must be invited for `stage`. They count as present from now on.
+    pub fn make_up(&self, stage: usize) -> usize {
+        let missing = self.threads(stage).saturating_sub(self.present.load(Relaxed));
+        if missing > 0 {
+            self.present.fetch_add(missing, Relaxed);
+        }
+        missing
+    }
+
+    /// Notes that a thread has left, or turned down its invitation.
+    pub fn leave(&self) {
+        self.present.fetch_sub(1, Relaxed);
+    }
+
+    /// Whether any stage after `stage` could use a second thread.
+    pub fn needs_help_after(&self, stage: usize) -> bool {
+        self.stages.iter().skip(stage + 1).any(|shared| shared.stretches.len() > 1)
+    }
+
+    /// Whether any tile of the open stage is still to be claimed.
     pub fn is_open(&self) -> bool {
-        self.stretches.iter().any(|stretch| stretch.next.load(Relaxed) < stretch.end)
+        let stretches =
+            self.stages.get(self.current()).map_or(&[][..], |shared| &self.stretches[shared.stretches.clone()]);
+        stretches.iter().any(|stretch| stretch.next.load(Relaxed) < stretch.end)
     }
 
-    /// Runs tiles until there are none, or `go_on` says to stop.
-    pub fn work(&self, seat: usize, go_on: &mut dyn FnMut() -> bool) -> Outcome {
+    fn scratch(&self) -> *mut Line {
+        UnsafeCell::raw_get(self.scratch.as_ptr())
+    }
+
+    /// Runs tiles of the open `stage` until there are none, or `go_on` says to stop.
+    pub fn work(&self, stage: usize, seat: usize, go_on: &mut dyn FnMut() -> bool) -> Option<Ended> {
+        let shared = self.stages.get(stage)?;
+        let stretches = &self.stretches[shared.stretches.clone()];
+        let (before, from_seat) = stretches.split_at(seat % stretches.len());
         let mut done = 0;
-        let (before, from_seat) = self.stretches.split_at(seat % self.threads());
         'claiming: for stretch in from_seat.iter().chain(before) {
             while stretch.next.load(Relaxed) < stretch.end {
                 if done > 0 && !go_on() {
                     break 'claiming;
                 }
-                let first = stretch.next.fetch_add(self.grain, Relaxed).min(stretch.end);
-                let tiles = first..stretch.end.min(first + self.grain);
+                let first = stretch.next.fetch_add(shared.grain, Relaxed).min(stretch.end);
+                let tiles = first..stretch.end.min(first + shared.grain);
                 if tiles.is_empty() {
                     break;
                 }
                 done += tiles.len();
-                // SAFETY: these tiles are unfinished, so nobody has taken the member.
-                let member = unsafe { &*self.member.get() }.as_ref().expect("tiles are unfinished");
-                // SAFETY: the claim gave these tiles to this thread alone.
-                unsafe { member.run(self.phase, tiles.start..tiles.end.min(member.split.tiles)) };
+                // SAFETY: these tiles are unfinished, so the job has no owner to change its members.
+                let member =
+                    |index: usize| unsafe { &*self.members[index].get() }.as_ref().expect("it is still to run");
+                // SAFETY: the stage is open, and the claim gave these tiles to this thread alone.
+                let run =
+                    |room: &mut Vec<Line>| unsafe { shared.stage.run(tiles.clone(), member, self.scratch(), room) };
+                // A thread that waits while it ends has lost its own room.
+                ROOM.try_with(|room| run(&mut room.borrow_mut())).unwrap_or_else(|_| run(&mut Vec::new()));
             }
         }
-        if done == 0 || self.unfinished.fetch_sub(done, AcqRel) != done {
-            return Outcome::Left;
+        (done > 0 && shared.unfinished.fetch_sub(done, AcqRel) == done).then_some(Ended(stage))
+    }
+
+    /// Ends a stage, and adds to `finished` the members that are due. Returns whether the job is over.
+    #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
+    pub fn end_stage(&self, &Ended(stage): &Ended, finished: &mut Vec<Box<Instruction>>) -> bool {
+        let Shared { stage: ended, publishes, .. } = &self.stages[stage];
+        for part in &ended.parts {
+            // SAFETY: this thread owns the job, and every tile of the stage has run.
+            unsafe {
+                (*self.members[part.member].get())
+                    .as_mut()
+                    .expect("it has just run")
+                    .finish(ended.phase, self.scratch())
+            };
         }
-        // SAFETY: every tile has finished, so no other thread looks at the member again.
-        let mut member = unsafe { &mut *self.member.get() }.take().expect("a job finishes once");
-        // SAFETY: as above.
-        unsafe { member.finish(self.phase) };
-        if self.phase + 1 < member.split.phases {
-            return Outcome::NextPhase(Self::phase(member, self.phase + 1, self.threads()));
+        // SAFETY: this thread owns the job.
+        let due = self.members[publishes.clone()].iter().filter_map(|member| unsafe { &mut *member.get() }.take());
+        finished.extend(due.map(|member| member.instruction));
+        stage + 1 == self.stages.len()
+    }
+
+    /// Opens the next stage to the other threads, unless it is short. Returns it.
+    pub fn open_next(&self, Ended(stage): Ended) -> usize {
+        if self.stages.get(stage + 1).is_none_or(|next| !next.is_short) {
+            self.current.store(stage + 1, Release);
         }
-        Outcome::Finished(vec![member.instruction])
+        stage + 1
     }
 }

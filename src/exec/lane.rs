@@ -98,6 +98,9 @@ impl Lane {
         }
         let mut step = engine.step(role, tray);
         self.patience.store(engine.patience(), Relaxed);
+        if (role, step) == (Role::Submitter, Step::Progress) {
+            self.attended.store(true, Relaxed);
+        }
         if step == Step::NeedsWorker {
             self.standby.summon();
         }
@@ -235,7 +238,7 @@ pub struct DeviceLanes {
 
 impl DeviceLanes {
     /// Operations below which an instruction is not worth a launch or a hand-off of its own.
-    pub const SMALL_COST: u64 = 1 << 16;
+    pub const SMALL_COST: u64 = 30_000;
 
     pub fn get(executor: &Arc<Executor>, device: &Device) -> Result<Arc<Self>> {
         if let Some(lanes) = executor.lock().dispatch.lanes.of(device.space()) {

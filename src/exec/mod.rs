@@ -11,7 +11,9 @@ mod host;
 mod job;
 mod lane;
 mod pool;
+mod run;
 mod schedule;
+mod stage;
 mod standby;
 mod wait;
 

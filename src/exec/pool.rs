@@ -3,19 +3,24 @@
 //! A rank with `width` cores has `width - 1` workers. The last seat is for a thread that waits; a
 //! spare thread takes it when none does. So a program that submits and waits is never descheduled.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock, Weak};
+use std::time::{Duration, Instant};
 
 use crossbeam::deque::Injector;
 use crossbeam::utils::CachePadded;
 
 use super::job::Job;
+use super::run::{Grouping, MOST_IN_RUN, gather};
+use super::schedule::Node;
 use super::standby::{Lull, Standby};
-use super::{Executor, Goal};
+use super::{Dispatch, Executor, Goal};
 use crate::device::Role;
-use crate::plan::Instruction;
+use crate::model::Id;
+use crate::plan::{Instruction, Planned};
 
 /// How far down the ready queue a waiter looks for something that it awaits.
 const LOOKAHEAD: usize = 8;
@@ -38,6 +43,9 @@ pub struct Pool {
     seeking: CachePadded<AtomicUsize>,
     /// Waiters that are in a job, and whether one has been since the spare last looked.
     helpers: CachePadded<(AtomicUsize, AtomicBool)>,
+    /// How long a worker should leave the next job to grow, unless a thread waits for it.
+    patience_nanos: AtomicU64,
+    awaited: AtomicBool,
     sharers: AtomicUsize,
 }
 
@@ -45,12 +53,18 @@ pub struct Pool {
 pub struct PoolQueue {
     executor: Weak<Executor>,
     shared: Arc<Pool>,
-    ready: VecDeque<Box<Instruction>>,
+    /// Their instructions stay in the schedule until a job starts.
+    ready: VecDeque<Id>,
     /// Jobs that have started and not finished.
     running: usize,
     /// Each worker, and whether it is awake.
     workers: Vec<(Standby, bool)>,
     spare: Standby,
+    /// Memory that is used again: every job there has been at once, and what `gather` fills.
+    jobs: Vec<Arc<Job>>,
+    #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
+    gathered: Vec<Box<Instruction>>,
+    groupings: Vec<Grouping>,
 }
 
 impl PoolQueue {
@@ -64,11 +78,25 @@ impl PoolQueue {
             running: 0,
             workers: Vec::new(),
             spare: Standby::new("syclet cpu 0".into(), spare),
+            jobs: Vec::new(),
+            gathered: Vec::new(),
+            groupings: Vec::new(),
         }
     }
 
-    pub fn push(&mut self, instruction: Box<Instruction>) {
-        self.ready.push_back(instruction);
+    /// Adds a released instruction. If it was `just_submitted`, more may be about to follow.
+    pub fn push(&mut self, instruction: &Instruction, just_submitted: bool) {
+        if just_submitted
+            && self.running == 0
+            && self.ready.is_empty()
+            && Planned::of(instruction).is_some_and(|k| k.is_fusable())
+        {
+            // About a twentieth of the time that it will take.
+            let nanos = instruction.cost().unwrap_or(0) / 100 / self.shared.width() as u64;
+            self.shared.patience_nanos.store(nanos.clamp(2000, 50_000), Relaxed);
+            self.shared.awaited.store(false, Relaxed);
+        }
+        self.ready.push_back(instruction.id);
         self.shared.has_ready.store(true, Release);
         self.call(self.ready.len());
     }
@@ -175,50 +203,134 @@ impl Pool {
     #[inline]
     fn find(&self, executor: &Executor, goal: Option<&Goal>) -> Option<Arc<Job>> {
         while let Some(job) = self.invitations.steal().success() {
-            if job.is_open() {
-                if goal.is_none_or(|goal| goal.awaits(&executor.lock().dispatch.schedule, job.id)) {
-                    return Some(job);
-                }
-                executor.lock().dispatch.pool.invite(&job, 1);
-                break;
+            if !job.is_open() {
+                job.leave();
+                continue;
             }
+            let Some(goal) = goal else { return Some(job) };
+            let dispatch = &mut executor.lock().dispatch;
+            if job.ends.iter().any(|&id| goal.awaits(&dispatch.schedule, id)) {
+                return Some(job);
+            }
+            dispatch.pool.invite(&job, 1);
+            break;
         }
         if !self.has_ready.load(Acquire) || self.starting.load(Relaxed) || self.starting.swap(true, Acquire) {
             return None;
+        }
+        if goal.is_none() {
+            self.let_run_form();
         }
         let job = self.start(executor, goal);
         self.starting.store(false, Release);
         job
     }
 
+    /// Gives a submitter a moment to add the kernels that the first could be fused with.
+    fn let_run_form(&self) {
+        let patience = Duration::from_nanos(self.patience_nanos.swap(0, Relaxed));
+        let start = (!patience.is_zero()).then(Instant::now);
+        while start.is_some_and(|start| start.elapsed() < patience) && !self.awaited.load(Relaxed) {
+            std::hint::spin_loop();
+        }
+    }
+
+    /// Says that a thread has stopped submitting, to wait.
+    #[inline]
+    pub fn hurry(&self) {
+        if !self.awaited.load(Relaxed) {
+            self.awaited.store(true, Relaxed);
+        }
+    }
+
     fn start(&self, executor: &Executor, goal: Option<&Goal>) -> Option<Arc<Job>> {
-        let dispatch = &mut executor.lock().dispatch;
-        let queue = &mut dispatch.pool;
-        let awaited = |ready: &Instruction| goal.is_none_or(|goal| goal.awaits(&dispatch.schedule, ready.id));
-        let position = queue.ready.iter().take(LOOKAHEAD).position(|ready| awaited(ready))?;
-        let instruction = queue.ready.remove(position)?;
+        let Dispatch { pool: queue, schedule, .. } = &mut executor.lock().dispatch;
+        let awaited = |&ready: &Id| goal.is_none_or(|goal| goal.awaits(schedule, ready));
+        let position = queue.ready.iter().take(LOOKAHEAD).position(awaited)?;
+        let first = queue.ready.remove(position)?;
+
+        let is_near = |ready: &Id| ready.serial.wrapping_sub(first.serial) < MOST_IN_RUN as u64;
+        let (width, crowded) = (self.width(), queue.ready.len() > LOOKAHEAD || !queue.ready.iter().all(is_near));
+        queue.groupings.clear();
+        gather(schedule, first, (width, crowded), &mut queue.gathered, &mut queue.groupings);
+        let taken = first.serial..first.serial + queue.gathered.len() as u64;
+        let mut left = queue.gathered[1..]
+            .iter()
+            .filter(|instruction| schedule.get(instruction.id).is_some_and(Node::is_ready))
+            .count();
+        while left > 0
+            && let Some(position) = queue.ready.iter().position(|ready| taken.contains(&ready.serial))
+        {
+            queue.ready.remove(position);
+            left -= 1;
+        }
         self.has_ready.store(!queue.ready.is_empty(), Release);
         queue.running += 1;
-        let job = Job::new(instruction, self.width());
-        queue.invite(&job, job.threads() - 1);
+
+        let spare = queue.jobs.iter_mut().position(|job| Arc::get_mut(job).is_some()).unwrap_or_else(|| {
+            queue.jobs.push(Arc::default());
+            queue.jobs.len() - 1
+        });
+        let job = Arc::get_mut(&mut queue.jobs[spare]).expect("nothing else holds it");
+        job.prepare(queue.gathered.drain(..), &queue.groupings, width);
+        let job = queue.jobs[spare].clone();
+        queue.invite(&job, job.make_up(0));
         Some(job)
     }
 
-    fn run(&self, executor: &Executor, mut job: Arc<Job>, seat: usize, go_on: &mut dyn FnMut() -> bool) {
-        use super::job::Outcome;
+    fn run(&self, executor: &Executor, job: Arc<Job>, seat: usize, go_on: &mut dyn FnMut() -> bool) {
+        let mut stage = job.current();
+        let mut finished = FINISHED.try_with(Cell::take).unwrap_or_default();
         loop {
-            match job.work(seat, go_on) {
-                Outcome::Left if job.is_open() => return executor.lock().dispatch.pool.invite(&job, 1),
-                Outcome::Left => return,
-                Outcome::NextPhase(next) => {
-                    executor.lock().dispatch.pool.invite(&next, next.threads() - 1);
-                    job = next;
+            // A short stage is not opened, so nobody could take it over.
+            let go_on_here: &mut dyn FnMut() -> bool = if stage == job.current() { go_on } else { &mut || true };
+            let Some(ended) = job.work(stage, seat, go_on_here) else {
+                match self.await_stage(&job, stage, go_on) {
+                    Some(next) => stage = next,
+                    None if job.is_open() => break executor.lock().dispatch.pool.invite(&job, 1),
+                    None => break job.leave(),
                 }
-                Outcome::Finished(mut instructions) => {
-                    let state = executor.retire_with(&mut instructions, |dispatch| dispatch.pool.running -= 1);
-                    return executor.follow_up(state, Role::Waiter);
-                }
+                continue;
+            };
+            let is_over = job.end_stage(&ended, &mut finished);
+            if !finished.is_empty() {
+                let state =
+                    executor.retire_with(&mut finished, |dispatch| dispatch.pool.running -= usize::from(is_over));
+                executor.follow_up(state, Role::Waiter);
+            }
+            stage = job.open_next(ended);
+            if is_over {
+                break;
+            }
+            let leaves = stage == job.current() && !go_on();
+            if let invitations @ 1.. = job.make_up(stage) + usize::from(leaves) {
+                executor.lock().dispatch.pool.invite(&job, invitations);
+            }
+            if leaves {
+                break;
+            }
+        }
+        let _ = FINISHED.try_with(|kept| kept.set(finished));
+    }
+
+    /// Waits a moment for the stage after `stage`, unless there is something better to do.
+    fn await_stage(&self, job: &Job, stage: usize, go_on: &mut dyn FnMut() -> bool) -> Option<usize> {
+        let mut lull = Lull::default();
+        let is_needed = job.needs_help_after(stage) && !job.is_open();
+        loop {
+            let current = job.current();
+            if current > stage {
+                return (job.threads(current) > 0 && go_on()).then_some(current);
+            }
+            if !is_needed || self.has_ready.load(Relaxed) || lull.spin() > Lull::SPIN / 4 {
+                return None;
             }
         }
     }
+}
+
+thread_local! {
+    /// An empty vector, kept for its memory.
+    #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
+    static FINISHED: Cell<Vec<Box<Instruction>>> = const { Cell::new(Vec::new()) };
 }

@@ -6,6 +6,7 @@
 use smallvec::SmallVec;
 
 use super::AccountId;
+use super::run::MOST_IN_RUN;
 use crate::model::{Error, Id};
 use crate::plan::{Edge, Instruction, Label, Reason};
 
@@ -44,21 +45,32 @@ pub struct Node {
     pub target: Target,
     pub account: Option<AccountId>,
     pub released: bool,
-    /// How many predecessors hold it back.
+    /// How many predecessors hold it back, and how many have not finished.
     waiting: u32,
+    unfinished: u32,
+    /// The slot of the instruction that was planned next.
+    next: u32,
     /// The first failure among the values that it needs.
     pub failure: Option<Error>,
     successors: SmallVec<[Successor; 4]>,
-    /// Kept here until it is released.
+    /// Kept here until whoever runs it takes it.
     pub instruction: Option<Box<Instruction>>,
     pub kind: &'static str,
     pub location: &'static std::panic::Location<'static>,
+}
+
+impl Node {
+    /// Whether all that it follows has finished.
+    pub fn is_ready(&self) -> bool {
+        self.unfinished == 0
+    }
 }
 
 #[derive(Default)]
 pub struct Schedule {
     nodes: slab::Slab<Node>,
     last_serial: u64,
+    last_slot: usize,
     /// Instructions that have been released and not yet taken, in order.
     released: std::collections::VecDeque<u32>,
     stack: Vec<u32>,
@@ -100,7 +112,7 @@ impl Schedule {
     ) {
         let Id { serial, slot } = instruction.id;
         let mut failure = instruction.failure.take();
-        let mut waiting = 0;
+        let (mut waiting, mut unfinished) = (0, 0);
         for edge in edges {
             let earlier = self.node(edge.from);
             let inherits = edge.reason == Reason::ReadAfterWrite;
@@ -113,6 +125,7 @@ impl Schedule {
                     let queued = earlier.target == target && matches!(target, Target::Lane { in_order: true, .. });
                     let until = if queued { Until::Released } else { Until::Finished };
                     earlier.successors.push(Successor { slot, until, inherits });
+                    unfinished += 1;
                     waiting += u32::from(!(queued && earlier.released));
                 }
             }
@@ -125,6 +138,8 @@ impl Schedule {
             account,
             released: false,
             waiting,
+            unfinished,
+            next: slot,
             failure,
             successors,
             instruction,
@@ -133,25 +148,25 @@ impl Schedule {
         };
         let key = self.nodes.insert(node);
         debug_assert_eq!(key, slot as usize);
+        if let Some(before) = self.nodes.get_mut(std::mem::replace(&mut self.last_slot, key)) {
+            before.next = slot;
+        }
         if waiting == 0 {
             self.released.push_back(slot);
         }
     }
 
-    /// Hands out the next instruction that may start. A guard's stays here, for its owner to fetch.
+    /// Releases the next instruction that may start. It is the caller's to take.
     #[inline]
-    pub fn next_released(&mut self) -> Option<(Target, Box<Instruction>)> {
-        loop {
-            let slot = self.released.pop_front()?;
-            self.count_down(slot, Until::Released);
-            let node = &mut self.nodes[slot as usize];
-            node.released = true;
-            if node.target != Target::Guard {
-                let mut instruction = node.instruction.take().expect("an instruction is released once");
-                instruction.failure.clone_from(&node.failure);
-                return Some((node.target, instruction));
-            }
+    pub fn next_released(&mut self) -> Option<&mut Node> {
+        let slot = self.released.pop_front()?;
+        self.count_down(slot, Until::Released);
+        let node = &mut self.nodes[slot as usize];
+        node.released = true;
+        if let (Some(error), Some(instruction)) = (&node.failure, &mut node.instruction) {
+            instruction.failure = Some(error.clone());
         }
+        Some(node)
     }
 
     /// Passes the failure of `id` to all that needs its values. Returns whether any of that had been
@@ -183,8 +198,9 @@ impl Schedule {
     fn count_down(&mut self, slot: u32, event: Until) {
         for index in 0..self.nodes[slot as usize].successors.len() {
             let successor = self.nodes[slot as usize].successors[index];
+            let node = &mut self.nodes[successor.slot as usize];
+            node.unfinished -= u32::from(event == Until::Finished);
             if successor.until == event {
-                let node = &mut self.nodes[successor.slot as usize];
                 node.waiting -= 1;
                 if node.waiting == 0 && !node.released {
                     self.released.push_back(successor.slot);
@@ -193,35 +209,34 @@ impl Schedule {
         }
     }
 
-    /// Adds to `group`, whose members are released, the instructions for the same target that wait for
-    /// members alone and that `fits` accepts. They must retire after the members before them.
-    #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
-    pub fn absorb(
-        &mut self,
-        group: &mut Vec<Box<Instruction>>,
-        most: usize,
-        fits: impl Fn(&[Box<Instruction>], &Instruction) -> bool,
-    ) {
-        // Each successor of a member, with the number of members that it waits for.
-        let mut candidates = SmallVec::<[(u32, u32); 16]>::new();
-        while group.len() < most {
-            let newest = &self.nodes[group[group.len() - 1].id.slot as usize];
-            for successor in newest.successors.iter().take(8) {
-                match candidates.iter_mut().find(|(slot, _)| *slot == successor.slot) {
-                    Some((_, members)) => *members += 1,
-                    None => candidates.push((successor.slot, 1)),
-                }
+    /// The instruction `first`, and those planned straight after it for as long as each is still here
+    /// and waits for none but the ones before it.
+    pub fn run_from(&self, first: Id) -> impl Iterator<Item = &Instruction> {
+        // For each instruction of the run, by its distance from the first: how many before it hold it back.
+        let mut held = [0; MOST_IN_RUN];
+        let mut next = self.get(first);
+        (0..MOST_IN_RUN).map_while(move |distance| {
+            let node = next.filter(|node| node.serial == first.serial + distance as u64)?;
+            let instruction = node.instruction.as_deref()?;
+            if distance > 0 && (node.unfinished != held[distance] || node.failure.is_some()) {
+                return None;
             }
-            let can_join = |&(slot, members): &(u32, u32)| {
-                let node = &self.nodes[slot as usize];
-                (node.target, node.waiting, &node.failure) == (newest.target, members, &None)
-                    && node.instruction.as_ref().is_some_and(|instruction| fits(group, instruction))
-            };
-            let Some(position) = candidates.iter().position(can_join) else { return };
-            let node = &mut self.nodes[candidates.remove(position).0 as usize];
-            node.released = true;
-            group.extend(node.instruction.take());
-        }
+            let distances =
+                node.successors.iter().map(|successor| self.nodes[successor.slot as usize].serial - first.serial);
+            distances
+                .take_while(|&distance| distance < MOST_IN_RUN as u64)
+                .for_each(|distance| held[distance as usize] += 1);
+            next = self.nodes.get(node.next as usize);
+            Some(instruction)
+        })
+    }
+
+    /// Takes an instruction for `target` to run after all that it still waits for, and to retire after.
+    pub fn take_for(&mut self, target: Target, id: Id) -> Box<Instruction> {
+        let node = self.node(id);
+        node.successors.iter_mut().for_each(|successor| successor.until = Until::Finished);
+        (node.target, node.released) = (target, true);
+        node.instruction.take().expect("an instruction is taken once")
     }
 
     /// Whether `from` is, or leads to, an instruction no later than serial `last` for which `wanted`

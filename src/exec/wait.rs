@@ -181,6 +181,7 @@ impl Executor {
         // A queue in a thread-local can be dropped after the signal has been.
         let signal = SIGNAL.try_with(Arc::clone).unwrap_or_else(|_| Signal::new());
         signal.met.store(false, Relaxed);
+        self.pool.hurry();
         state.dispatch.waiters.list.push(Waiter { goal, signal: signal.clone() });
         let mut rounds = Rounds::new(self, &state);
         let mut retired = state.dispatch.retired;

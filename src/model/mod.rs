@@ -18,6 +18,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use id::{BufferId, Id};
 pub use memory::{Memory, Space, Span};
 pub use operator::{BitAnd, BitOr, BitXor, Builtin, Max, Min, Operator, Product, Sum};
-pub use optimisations::Optimisations;
+pub use optimisations::{Counters, Optimisations};
 pub use region::{Index, IntoRange, IntoRegion, Region};
 pub use setting::setting;

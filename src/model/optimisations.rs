@@ -34,3 +34,27 @@ impl fmt::Display for Optimisations {
         f.write_str(&names.join(","))
     }
 }
+
+/// How many of a queue's commands have finished, and how they ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// All of them, failed ones included.
+    pub commands: u64,
+    /// Those that ran inside `submit`.
+    pub inlined: u64,
+    /// Those that went out in a launch of the GPU's batch kernel.
+    pub batched: u64,
+    /// Those that shared a pass over memory with another.
+    pub fused: u64,
+}
+
+impl Counters {
+    #[inline]
+    pub(crate) fn count(&mut self, applied: Optimisations) {
+        self.commands += 1;
+        self.inlined += u64::from(applied.contains(Optimisations::INLINE));
+        self.batched += u64::from(applied.contains(Optimisations::BATCH));
+        self.fused += u64::from(applied.contains(Optimisations::FUSE));
+    }
+}

@@ -7,6 +7,9 @@ use super::{Instruction, Work};
 use crate::kernel::{Access, Kind, Launch, Pattern};
 use crate::model::{BufferId, Optimisations, Region, Space};
 
+/// The most kernels in a fused group.
+pub const MOST_MEMBERS: usize = 16;
+
 /// How two kernels meet in memory, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hazard {
@@ -60,12 +63,22 @@ impl<'a> Planned<'a> {
         (access.pattern == Pattern::Own).then_some(Cell { buffer: operand.buffer, space: operand.space, start })
     }
 
-    fn used(&self) -> impl Iterator<Item = (&'a Access, (BufferId, Space), Region)> {
+    /// Each accessor that it uses, with the copy of a buffer and the region there.
+    pub(super) fn used(&self) -> impl Iterator<Item = (&'a Access, (BufferId, Space), Region)> {
         let Self { instruction, launch } = *self;
         launch.program().accesses.iter().filter(|access| access.pattern != Pattern::Unused).map(move |access| {
             let slot = launch.slot(access);
             (access, (instruction.operands[slot].buffer, instruction.operands[slot].space), instruction.region(slot))
         })
+    }
+
+    /// Whether a stretch of other memory can serve for its own elements, some items at a time.
+    pub fn can_use_stand_ins(&self) -> bool {
+        let Self { instruction, launch } = self;
+        let fits =
+            |access: &Access| !access.measured && instruction.bindings[launch.slot(access)].region == launch.range();
+        launch.program().dimensions == 1
+            && launch.program().accesses.iter().all(|access| access.pattern != Pattern::Own || fits(access))
     }
 
     pub fn has_range_of(&self, other: &Self) -> bool {

@@ -72,6 +72,7 @@ impl fmt::Display for Label {
 }
 
 /// The buffer behind a binding.
+#[derive(Clone)]
 pub struct Operand {
     /// Let go just before the instruction retires, outside the rank's lock.
     storage: Option<Arc<Storage>>,
@@ -101,7 +102,11 @@ pub struct Instruction {
     pub id: Id,
     pub work: Work,
     pub label: Label,
+    /// What may be done to it, and what was.
     pub optimisations: Optimisations,
+    pub applied: Optimisations,
+    /// It was submitted to a queue of the CPU.
+    pub on_cpu: bool,
     pub exchange: Option<Box<dyn Exchange>>,
     /// Why it failed. If this is set before it starts, it does not run.
     pub failure: Option<Error>,
@@ -122,11 +127,49 @@ impl Instruction {
             work: Work::Nothing,
             label,
             optimisations: Optimisations::all(),
+            applied: Optimisations::empty(),
+            on_cpu: false,
             exchange: None,
             failure: None,
             bindings: SmallVec::new(),
             operands: SmallVec::new(),
         }
+    }
+
+    /// Makes this spent instruction into `other`, which keeps only its label. Only what is in use is copied.
+    #[inline]
+    pub fn take_over(&mut self, other: &mut Self) {
+        (self.id, self.optimisations, self.applied, self.on_cpu) =
+            (other.id, other.optimisations, other.applied, other.on_cpu);
+        self.work = std::mem::replace(&mut other.work, Work::Nothing);
+        self.label = Label { name: other.label.name.take(), ..other.label };
+        (self.exchange, self.failure) = (other.exchange.take(), other.failure.take());
+        self.bindings.clear();
+        self.operands.clear();
+        for (binding, operand) in other.bindings.iter().zip(&mut other.operands) {
+            self.bindings.push(*binding);
+            self.operands.push(Operand { storage: operand.storage.take(), ..*operand });
+        }
+    }
+
+    /// The same command, for a launch of the graph that this one was recorded in.
+    pub fn again(&mut self) -> Result<Self> {
+        let work = match &mut self.work {
+            Work::Kernel(launch) => Work::Kernel(launch.clone()),
+            Work::Task(task) => Work::Task(task.share()),
+            Work::Nothing => Work::Nothing,
+            Work::Transfer { .. } | Work::Zero => unreachable!("transfers are planned afresh at each launch"),
+        };
+        let exchange = self.exchange.as_ref().map(|exchange| exchange.again()).transpose()?;
+        let (label, bindings, operands) =
+            (self.label.clone(), SmallVec::from_slice(&self.bindings), self.operands.clone());
+        Ok(Self { work, label, exchange, failure: self.failure.take(), bindings, operands, ..*self })
+    }
+
+    /// Whether it belongs to a window's epoch.
+    #[inline]
+    pub fn is_one_sided(&self) -> bool {
+        self.exchange.as_ref().is_some_and(|exchange| exchange.is_one_sided())
     }
 
     /// Adds a use of `region` of the view at `origin`, in `space`, and returns its slot.

@@ -4,6 +4,7 @@
 //! a path leads from the earlier to the later, unless the earlier has finished. Edges only point
 //! forward, so no cycle forms.
 
+mod deferral;
 mod fusion;
 mod history;
 mod instruction;
@@ -14,7 +15,8 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-pub use fusion::{Cell, Hazard, Planned};
+pub use deferral::Deferral;
+pub use fusion::{Cell, Hazard, MOST_MEMBERS, Planned};
 pub use history::{History, Reason};
 pub use instruction::{Exchange, Instruction, Label, Work};
 pub use planner::{Edge, Graph, Planner, Replica};

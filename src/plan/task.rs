@@ -4,7 +4,9 @@ use std::any::Any;
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use smallbox::SmallBox;
 use smallbox::space::S4;
 
@@ -46,6 +48,8 @@ type Body<'g> = SmallBox<dyn FnMut(&TaskContext<'_>) -> Result<()> + Send + 'g, 
 pub struct Task {
     pub kind: TaskKind,
     body: Option<Body<'static>>,
+    /// The closure of a recorded task, which its launches share.
+    shared: Option<Arc<Mutex<Task>>>,
 }
 
 thread_local! {
@@ -71,7 +75,15 @@ impl Task {
     pub unsafe fn new<'g>(kind: TaskKind, body: impl FnMut(&TaskContext<'_>) -> Result<()> + Send + 'g) -> Self {
         let body: Body<'g> = smallbox::smallbox!(body);
         // SAFETY: only the lifetime changes, and the caller answers for it.
-        Self { kind, body: Some(unsafe { std::mem::transmute::<Body<'g>, Body<'static>>(body) }) }
+        Self { kind, body: Some(unsafe { std::mem::transmute::<Body<'g>, Body<'static>>(body) }), shared: None }
+    }
+
+    /// Another task that calls the same closure. This one can then only be shared again.
+    pub fn share(&mut self) -> Self {
+        let own = || Arc::new(Mutex::new(Self { kind: self.kind, body: self.body.take(), shared: None }));
+        let shared = self.shared.get_or_insert_with(own).clone();
+        let body = move |context: &TaskContext<'_>| shared.lock().body.as_mut().expect("it is never taken")(context);
+        Self { kind: self.kind, body: Some(smallbox::smallbox!(body)), shared: None }
     }
 
     /// Runs the closure and drops it.

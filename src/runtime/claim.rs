@@ -32,7 +32,7 @@ impl Drop for Claim {
 #[inline]
 pub(super) fn refuse_claimed(instruction: &Instruction) -> Result<()> {
     let claimed = instruction.operands.iter().any(|operand| operand.storage().is_claimed.load(Ordering::Acquire));
-    if claimed { find_conflict(instruction) } else { Ok(()) }
+    if claimed && !instruction.is_one_sided() { find_conflict(instruction) } else { Ok(()) }
 }
 
 #[cold]

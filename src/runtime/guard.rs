@@ -44,7 +44,7 @@ impl Guard {
             let (buffer, region, mode) = (request.operands[0].buffer, request.region(0), request.bindings[0].mode);
             guards.push(LiveGuard { id, buffer, region, mode, thread, location });
         }
-        let request = dispatch.boxed(request);
+        let request = dispatch.boxed(&mut request);
         dispatch.add(request, Target::Guard, None, edges);
         executor.follow_up(state, Role::Submitter);
 

@@ -142,7 +142,10 @@ fn with_room(executor: &Executor, allocate: impl Fn() -> Result<Made>) -> Result
     let free_down_to = |most: usize| {
         let mut state = executor.lock();
         let before = state.planner.orphaned_bytes();
-        while state.planner.orphaned_bytes() > most && state.dispatch.stalled_at != Some(state.dispatch.retired) {
+        while state.planner.orphaned_bytes() > most
+            && state.dispatch.schedule.len() > 0
+            && state.dispatch.stalled_at != Some(state.dispatch.retired)
+        {
             let goal = Goal::Retired(state.dispatch.retired + 1);
             let met;
             (state, met) = executor.wait(state, goal, Patience::WhileWorking);

@@ -5,9 +5,11 @@ mod guard;
 mod memory;
 mod queue;
 mod rank;
+mod replay;
 mod submit;
 
 pub use claim::Claim;
 pub use guard::Guard;
 pub use queue::{QueueState, Ticket};
 pub use rank::{Placement, Runtime};
+pub use replay::Recorded;

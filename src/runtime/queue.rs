@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::Runtime;
-use crate::device::Device;
-use crate::exec::{AccountId, DeviceLanes, Executor, Goal, Locked, Patience};
+use crate::device::{Device, DeviceKind};
+use crate::exec::{AccountId, DeviceLanes, Executor, Goal, Locked, Patience, Target};
 use crate::inspect::{Dag, Log};
-use crate::model::{Error, Id, Optimisations, Result};
+use crate::model::{Counters, Error, Id, Optimisations, Result};
 use crate::plan::in_task;
 
 /// How many commands a new queue records for `dag`.
@@ -26,6 +26,9 @@ pub struct QueueState {
     pub lanes: Arc<DeviceLanes>,
     pub ticket: Arc<Ticket>,
     pub optimisations: Optimisations,
+    /// What every submit asks of `lanes`.
+    pub(super) is_cpu: bool,
+    pub(super) compute: Target,
     /// Whether `log` has room. Both change under the rank's lock.
     pub(super) recording: AtomicBool,
     pub(super) log: Mutex<Log>,
@@ -48,7 +51,8 @@ impl QueueState {
         let account = runtime.executor.lock().dispatch.accounts.open();
         let ticket = Arc::new(Ticket { executor: runtime.executor.clone(), account });
         let (recording, log) = (AtomicBool::new(true), Mutex::new(Log::new(RECORDED)));
-        let queue = Arc::new(Self { runtime, lanes, ticket, optimisations, recording, log });
+        let (is_cpu, compute) = (device.kind() == DeviceKind::Cpu, lanes.compute.target());
+        let queue = Arc::new(Self { runtime, lanes, ticket, optimisations, is_cpu, compute, recording, log });
         queue.runtime.adopt(&queue);
         Ok(queue)
     }
@@ -79,6 +83,10 @@ impl QueueState {
         self.runtime.executor.lock().dispatch.accounts.get(self.ticket.account).is_settled()
     }
 
+    pub fn counters(&self) -> Counters {
+        self.runtime.executor.lock().dispatch.accounts.get(self.ticket.account).counters
+    }
+
     pub fn dag(&self) -> Dag {
         self.log.lock().dag()
     }
@@ -100,25 +108,27 @@ impl Drop for QueueState {
 }
 
 impl Ticket {
-    pub fn wait(&self, id: Id) -> Result<()> {
+    pub fn wait(&self, ids: &[Id]) -> Result<()> {
         forbid_in_task("waiting")?;
-        let (state, _) = self.executor.wait(self.executor.lock(), Goal::Finished(id), Patience::Forever);
-        self.outcome(state, id, true)
+        let wait = |state, &id| self.executor.wait(state, Goal::Finished(id), Patience::Forever).0;
+        self.outcome(ids.iter().rev().fold(self.executor.lock(), wait), ids, true)
     }
 
-    /// The outcome, if the command has finished. If `delivering`, a failure counts as reported.
-    pub fn poll(&self, id: Id, delivering: bool) -> Option<Result<()>> {
+    /// The outcome, if the commands have finished. If `delivering`, a failure counts as reported.
+    pub fn poll(&self, ids: &[Id], delivering: bool) -> Option<Result<()>> {
+        let is_done = |state: &Locked<'_>| !ids.iter().rev().any(|&id| state.dispatch.is_pending(id));
         let mut state = self.executor.lock();
-        if state.dispatch.is_pending(id) && !in_task() {
+        if !is_done(&state) && !in_task() {
             self.executor.poll(state);
             state = self.executor.lock();
         }
-        (!state.dispatch.is_pending(id)).then(|| self.outcome(state, id, delivering))
+        is_done(&state).then(|| self.outcome(state, ids, delivering))
     }
 
-    fn outcome(&self, mut state: Locked<'_>, id: Id, delivering: bool) -> Result<()> {
+    fn outcome(&self, mut state: Locked<'_>, ids: &[Id], delivering: bool) -> Result<()> {
         let accounts = &mut state.dispatch.accounts;
-        let Some(error) = accounts.get(self.account).failed.get(&id.serial).cloned() else { return Ok(()) };
+        let failed = &accounts.get(self.account).failed;
+        let Some(error) = ids.iter().find_map(|id| failed.get(&id.serial)).cloned() else { return Ok(()) };
         if delivering {
             accounts.mark_seen(&error);
         }

@@ -4,13 +4,14 @@
 
 use std::sync::atomic::Ordering;
 
+use super::claim::refuse_claimed;
 use super::queue::forbid_in_task;
 use super::{QueueState, memory};
-use crate::device::{DeviceKind, Role};
+use crate::device::Role;
 use crate::exec::{DeviceLanes, Dispatch, Executor, Goal, Locked, Patience, State, Target};
 use crate::inspect::Log;
 use crate::model::{Error, ErrorKind, Id, Memory, Optimisations, Result};
-use crate::plan::{Edge, Graph, Instruction, Label, Task, TaskKind, Work};
+use crate::plan::{Edge, Graph, Instruction, Task, TaskKind, Work};
 
 /// Past this many pending instructions, `submit` waits for a quarter of them to finish.
 const MOST_PENDING: usize = 4096;
@@ -32,12 +33,12 @@ impl Graph for Planning<'_> {
         self.dispatch.schedule.reserve()
     }
 
-    fn add_transfer(&mut self, transfer: Instruction, edges: &[Edge]) {
+    fn add_transfer(&mut self, mut transfer: Instruction, edges: &[Edge]) {
         if let Some(log) = &mut self.log {
             log.record(&transfer);
         }
         let target = self.dispatch.route_transfer(&transfer, edges);
-        let transfer = self.dispatch.boxed(transfer);
+        let transfer = self.dispatch.boxed(&mut transfer);
         self.dispatch.add(transfer, target, None, edges);
     }
 }
@@ -46,80 +47,98 @@ impl QueueState {
     /// Accepts `command`, leaving a blank in its place. Returns its id, unless it has run already.
     #[inline]
     pub fn submit(&self, command: &mut Instruction) -> Result<Option<Id>> {
-        let result = self.try_submit(command);
-        result.map_err(|error| error.context(&command.label))
+        self.try_submit(command).map_err(|error| error.context(&command.label))
     }
 
     fn try_submit(&self, command: &mut Instruction) -> Result<Option<Id>> {
         forbid_in_task("submitting")?;
+        let target = self.check(command)?;
+        refuse_claimed(command)?;
+        let mut state = self.runtime.executor.lock();
+        if self.run_inline(&mut state, command, target) {
+            return Ok(None);
+        }
+        state = self.admit(self.with_room(state), command)?;
+        let id = self.enqueue(&mut state, command, target);
+        self.runtime.executor.follow_up(state, Role::Submitter);
+        Ok(Some(id))
+    }
+
+    /// Refuses a command that could never be right, and says who is to run it.
+    #[inline(always)]
+    pub(super) fn check(&self, command: &mut Instruction) -> Result<Target> {
         if let Work::Kernel(launch) = &command.work
             && let Err(fault) = launch.refine(&mut command.bindings)
         {
             return Err(command.explain(ErrorKind::Usage, &fault));
         }
-        if command.exchange.as_ref().is_none_or(|exchange| !exchange.is_one_sided()) {
+        if !command.is_one_sided() {
             refuse_overlaps(command)?;
-            super::claim::refuse_claimed(command)?;
         }
-        command.optimisations = self.optimisations;
-
-        let is_cpu = self.lanes.device.kind() == DeviceKind::Cpu;
+        (command.optimisations, command.on_cpu) = (self.optimisations, self.is_cpu);
         let is_tiny = || command.cost().is_some_and(|cost| cost <= DeviceLanes::SMALL_COST);
-        let target = match (&command.exchange, &command.work) {
+        Ok(match (&command.exchange, &command.work) {
             (Some(_), Work::Kernel(_) | Work::Task(Task { kind: TaskKind::Stream, .. })) => {
                 return Err(Error::usage("h.communicator is only for a host_task or a native_task"));
             }
             (Some(exchange), _) => Target::Lane { index: exchange.lane(), in_order: false },
-            (_, Work::Task(task)) if is_cpu || task.kind != TaskKind::Stream => Target::Host,
-            (_, Work::Kernel(_)) if is_cpu && !is_tiny() => Target::Pool,
-            _ => self.lanes.compute.target(),
-        };
-
-        let executor = &*self.runtime.executor;
-        let state = executor.lock();
-        if is_cpu
-            && matches!(target, Target::Lane { in_order: true, .. })
-            && self.optimisations.contains(Optimisations::INLINE)
-            && state.planner.bind_if_idle(command)
-        {
-            // SAFETY: its buffers are idle and in host memory, and the lock keeps them so. A kernel
-            // can call no code of the user's, and this one is proved short.
-            unsafe { command.run_here() };
-            if command.failure.is_none() {
-                self.record(command);
-                return Ok(None);
-            }
-        }
-        self.enqueue(state, command, target).map(Some)
+            (_, Work::Task(task)) if self.is_cpu || task.kind != TaskKind::Stream => Target::Host,
+            (_, Work::Kernel(_)) if self.is_cpu && !is_tiny() => Target::Pool,
+            _ => self.compute,
+        })
     }
 
-    #[inline(never)]
-    fn enqueue<'a>(&'a self, mut state: Locked<'a>, command: &mut Instruction, target: Target) -> Result<Id> {
-        let executor = &*self.runtime.executor;
-        if state.dispatch.schedule.len() >= MOST_PENDING {
-            state = make_room(executor, state);
+    /// Runs a tiny kernel whose buffers are idle, and returns true unless it faulted.
+    #[inline(always)]
+    pub(super) fn run_inline(&self, state: &mut State, command: &mut Instruction, target: Target) -> bool {
+        let may = self.is_cpu && target == self.compute && self.optimisations.contains(Optimisations::INLINE);
+        if !may || !state.planner.bind_if_idle(command) {
+            return false;
         }
+        // SAFETY: its buffers are idle and in host memory, and the lock keeps them so. A kernel can call
+        // no code of the user's, and this one is proved short.
+        unsafe { command.run_here() };
+        if command.failure.is_none() {
+            self.record(command);
+            state.dispatch.accounts.get(self.ticket.account).counters.count(Optimisations::INLINE);
+        }
+        command.failure.is_none()
+    }
+
+    /// Waits, if too much is pending.
+    #[inline]
+    pub(super) fn with_room<'a>(&'a self, state: Locked<'a>) -> Locked<'a> {
+        if state.dispatch.schedule.len() < MOST_PENDING { state } else { make_room(&self.runtime.executor, state) }
+    }
+
+    /// Gives a checked command its memory, and refuses it if it cannot be accepted now.
+    #[inline]
+    pub(super) fn admit<'a>(&'a self, mut state: Locked<'a>, command: &mut Instruction) -> Result<Locked<'a>> {
         if !state.planner.identify(command) {
             drop(state);
             state = memory::provide(&self.runtime, &self.runtime.executor, command, Some(&self.lanes))?;
         }
-        if self.lanes.device.kind().is_gpu() {
+        if !self.is_cpu && self.lanes.device.kind().is_gpu() {
             self.refuse_unreachable(command)?;
         }
         if !state.guards.is_empty() {
             super::guard::refuse_conflicts(&state.guards, command, None)?;
         }
+        Ok(state)
+    }
 
-        let State { planner, dispatch, .. } = &mut *state;
+    /// Plans an admitted command, and moves it into the graph.
+    #[inline]
+    pub(super) fn enqueue(&self, state: &mut State, command: &mut Instruction, target: Target) -> Id {
+        let State { planner, dispatch, .. } = state;
         let mut log = self.recording.load(Ordering::Relaxed).then(|| self.log.lock());
         let edges = planner.plan(command, &mut Planning { dispatch, log: log.as_deref_mut() });
         drop(log);
         self.record(command);
         let id = command.id;
-        let command = dispatch.boxed(std::mem::replace(command, Instruction::new(Label::here(""))));
+        let command = dispatch.boxed(command);
         dispatch.add(command, target, Some(self.ticket.account), edges);
-        executor.follow_up(state, Role::Submitter);
-        Ok(id)
+        id
     }
 
     #[inline]

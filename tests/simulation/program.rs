@@ -98,10 +98,10 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn new(dimensions: usize, setting: u64, genes: &[u64]) -> Self {
+    pub fn new(dimensions: usize, sizes: &[usize], setting: u64, genes: &[u64]) -> Self {
         let mut random = fastrand::Rng::with_seed(setting);
         let used = |axis: usize| axis >= 3 - dimensions;
-        let items = [8.0f64, 8.0, 8.0, 300.0, 300.0, 3000.0, 3000.0, 60_000.0][random.usize(..8)];
+        let items = sizes[random.usize(..sizes.len())] as f64;
         let side = items.powf(1.0 / dimensions as f64) as usize;
         let shape = from_fn(|axis| if used(axis) { random.usize(side / 2..=side + 1).max(1) } else { 1 });
         // Some programs are one device's kernels only, and some never fail.

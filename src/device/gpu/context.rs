@@ -1,7 +1,9 @@
 //! One GPU: its context, and what all ranks and streams of this process share on it.
 
+use std::cell::RefCell;
 use std::sync::{Arc, OnceLock};
 
+use super::catalogue::Catalogue;
 use super::driver::{Context, Driver, Properties};
 use super::engine::GpuEngine;
 use super::kernels::Kernels;
@@ -17,6 +19,7 @@ pub struct Gpu {
     pub properties: Properties,
     pub pool: Pool,
     pub kernels: Kernels,
+    pub catalogue: Catalogue,
     ordinal: usize,
     /// Made on first use, so that listing devices costs no memory on any.
     context: OnceLock<Context>,
@@ -28,7 +31,16 @@ pub fn devices(kind: DeviceKind) -> std::result::Result<Vec<Device>, Unavailable
     let device = |ordinal| {
         let properties = driver.properties(ordinal)?;
         let (name, pool, kernels) = (properties.name.clone(), Pool::default(), Kernels::default());
-        let gpu = Gpu { driver, kind, properties, pool, kernels, ordinal, context: OnceLock::new() };
+        let gpu = Gpu {
+            driver,
+            kind,
+            properties,
+            pool,
+            kernels,
+            catalogue: Catalogue::default(),
+            ordinal,
+            context: OnceLock::new(),
+        };
         Ok(Device::new(kind, ordinal, name, Arc::new(gpu)))
     };
     driver.count().and_then(|count| (0..count).map(device).collect()).map_err(Unavailable::Unusable)
@@ -45,6 +57,21 @@ impl Gpu {
     }
 }
 
+/// The GPUs on which this thread has made queues.
+struct Used(Vec<Arc<Gpu>>);
+
+/// A compiler that is still running when the process destroys its libraries' globals crashes it. A
+/// thread's own destructors run before those, and the kernel is then on disk for the next run.
+impl Drop for Used {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|gpu| Gpu::finish_compiling(gpu, false));
+    }
+}
+
+thread_local! {
+    static USED: RefCell<Used> = const { RefCell::new(Used(Vec::new())) };
+}
+
 impl Backend for Arc<Gpu> {
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Allocation> {
         Gpu::allocate(self, memory, bytes)
@@ -58,7 +85,16 @@ impl Backend for Arc<Gpu> {
         Ok(Box::new(Stream::new(self)?))
     }
 
+    fn finish_compiling(&self) {
+        Gpu::finish_compiling(self, true);
+    }
+
     fn engine(&self) -> Result<Box<dyn Engine>> {
+        USED.with_borrow_mut(|Used(gpus)| {
+            if !gpus.iter().any(|gpu| Arc::ptr_eq(gpu, self)) {
+                gpus.push(self.clone());
+            }
+        });
         Ok(Box::new(GpuEngine::new(Stream::new(self)?)))
     }
 }

@@ -1,10 +1,9 @@
 //! The kernels that are loaded on one GPU.
 
-use std::collections::HashMap;
-
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
-use super::driver::Function;
+use super::driver::{Function, Module};
 use super::{Gpu, cache};
 use crate::kernel::{Launch, Variant};
 use crate::model::Result;
@@ -18,7 +17,7 @@ pub fn key(launch: &Launch, variant: Variant) -> Key {
 
 /// There is one entry for each kernel in the program's text, and variant, so it needs no bound.
 #[derive(Default)]
-pub struct Kernels(Mutex<HashMap<Key, Result<Function>>>);
+pub struct Kernels(Mutex<FxHashMap<Key, Result<Function>>>);
 
 impl Gpu {
     /// The kernel, or why it cannot be had, if that is known already.
@@ -26,12 +25,17 @@ impl Gpu {
         self.kernels.0.lock().get(key).cloned()
     }
 
-    /// Compiles the kernel, unless the disk has it, and loads it. The device must be current.
+    /// Loads the kernel, which may take a compile.
     pub fn load(&self, launch: &Launch, variant: Variant) -> Result<Function> {
-        let source = launch.source(variant, self.properties.lanes);
-        let function = cache::compiled(self.driver, &source, &self.properties.architecture)
-            .and_then(|image| self.driver.load(&image))
-            .and_then(|module| self.driver.function(module, c"syclet_kernel"));
+        let module = self.load_source(&launch.source(variant, self.properties.lanes));
+        let function = module.and_then(|module| self.driver.function(module, c"syclet_kernel"));
         self.kernels.0.lock().entry(key(launch, variant)).or_insert(function).clone()
+    }
+
+    /// Compiles `source`, unless the disk has it, and loads it.
+    pub fn load_source(&self, source: &str) -> Result<Module> {
+        let image = cache::compiled(self.driver, source, &self.properties.architecture)?;
+        self.make_current()?;
+        self.driver.load(&image)
     }
 }

@@ -1,13 +1,19 @@
 //! The one GPU back end, over a table of driver calls for each vendor.
 
+mod batcher;
 mod cache;
+mod catalogue;
 mod context;
 mod driver;
 mod engine;
+mod group;
+mod holding;
+mod issuer;
 mod kernels;
 mod pool;
 mod stream;
 mod vendor;
+mod workspace;
 
 use context::Gpu;
 pub use context::devices;

@@ -2,11 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Gpu;
 use super::driver::{self, Event};
-use crate::device::Copier;
-use crate::model::{Result, Span};
+use crate::device::{Allocation, Copier};
+use crate::model::{Memory, Result, Span};
+
+/// How often a flag is looked for before an event backs it up: a kernel that dies sets none.
+const FLAG_POLLS: u32 = 2000;
 
 pub struct Stream {
     pub gpu: Arc<Gpu>,
@@ -16,6 +20,10 @@ pub struct Stream {
     spare: Vec<Event>,
     marked: u64,
     finished: u64,
+    /// A word of host memory, in which a kernel can store a count sooner than an event would tell.
+    flag: Allocation,
+    /// The last count that a kernel is to store there, and how often it has been looked for since.
+    promised: (u64, u32),
 }
 
 /// The same bytes as `span`, in as few planes as there can be. A column of planes becomes one plane.
@@ -39,8 +47,20 @@ fn plane(span: &Span, index: usize) -> (*mut u8, usize) {
 impl Stream {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
         gpu.make_current()?;
+        let flag = gpu.allocate(Memory::Host, size_of::<u64>())?;
+        // SAFETY: the block is new, and holds a word.
+        unsafe { flag.ptr().cast::<u64>().write(0) };
         let handle = gpu.driver.create_stream()?;
-        Ok(Self { gpu: gpu.clone(), handle, marks: VecDeque::new(), spare: Vec::new(), marked: 0, finished: 0 })
+        Ok(Self {
+            gpu: gpu.clone(),
+            handle,
+            marks: VecDeque::new(),
+            spare: Vec::new(),
+            marked: 0,
+            finished: 0,
+            flag,
+            promised: (0, 0),
+        })
     }
 
     /// # Safety
@@ -62,30 +82,54 @@ impl Stream {
         (0..planes).try_for_each(|p| unsafe { self.gpu.driver.zero(self.handle, plane(&span, p), rows, bytes) })
     }
 
-    /// Has `finished` reach `count` once all that is now on the stream has run.
+    /// Has `reached` get to `count` once all that is now on the stream has run.
+    #[inline]
     pub fn mark(&mut self, count: u64) -> Result<()> {
-        if count > self.marked {
-            let event = self.spare.pop().map_or_else(|| self.gpu.driver.create_event(), Ok)?;
-            self.gpu.driver.record(event, self.handle).inspect_err(|_| self.spare.push(event))?;
-            self.marks.push_back((event, count));
-            self.marked = count;
-        }
+        if count > self.marked.max(self.promised.0) { self.record(count) } else { Ok(()) }
+    }
+
+    fn record(&mut self, count: u64) -> Result<()> {
+        self.gpu.make_current()?;
+        let event = self.spare.pop().map_or_else(|| self.gpu.driver.create_event(), Ok)?;
+        self.gpu.driver.record(event, self.handle).inspect_err(|_| self.spare.push(event))?;
+        self.marks.push_back((event, count));
+        self.marked = count;
         Ok(())
     }
 
-    /// Whether a mark has still to be reached.
-    pub fn has_marks(&self) -> bool {
-        !self.marks.is_empty()
+    pub fn flag(&self) -> *mut u64 {
+        self.flag.ptr().cast()
     }
 
-    /// The count of the last mark that the stream has reached.
+    /// Notes that the last kernel on the stream ends by storing `count` in the flag.
+    pub fn expect_flag(&mut self, count: u64) {
+        self.promised = (count, 0);
+    }
+
+    /// The highest count that is known to be reached without asking the driver.
+    #[inline]
+    pub fn flagged(&mut self) -> u64 {
+        // SAFETY: the flag is an aligned word that lives as long as the stream, and is only stored whole.
+        self.finished = self.finished.max(unsafe { AtomicU64::from_ptr(self.flag()) }.load(Ordering::Acquire));
+        self.finished
+    }
+
+    /// The highest count that the stream has reached.
+    #[inline]
     pub fn reached(&mut self) -> Result<u64> {
-        while let Some(&(event, count)) = self.marks.front()
-            && self.gpu.driver.is_reached(event)?
-        {
+        if self.flagged().max(self.marked) < self.promised.0 {
+            self.promised.1 += 1;
+            if self.promised.1 >= FLAG_POLLS {
+                self.record(self.promised.0)?;
+            }
+        }
+        while let Some(&(event, count)) = self.marks.front() {
+            if count > self.finished && !self.gpu.make_current().and_then(|()| self.gpu.driver.is_reached(event))? {
+                break;
+            }
             self.marks.pop_front();
             self.spare.push(event);
-            self.finished = count;
+            self.finished = self.finished.max(count);
         }
         Ok(self.finished)
     }
@@ -120,9 +164,6 @@ impl Copier for Stream {
     }
 
     fn finished(&mut self) -> Result<u64> {
-        if self.has_marks() {
-            self.gpu.make_current()?;
-        }
         self.reached()
     }
 }

@@ -2,12 +2,15 @@
 //!
 //! Invariant: the source depends only on the program, the [`Variant`] and the warp's width.
 
+pub mod batch;
 mod body;
+mod fused;
 mod group;
 mod parameters;
 mod pieces;
 mod types;
 
+pub use fused::{Link, Recipe};
 pub use pieces::Pieces;
 
 use super::bounds::Accessors;

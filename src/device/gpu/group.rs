@@ -1,0 +1,170 @@
+//! Kernels at the front of a lane that can be one GPU kernel.
+
+use std::collections::VecDeque;
+
+use smallvec::SmallVec;
+
+use super::workspace::Workspace;
+use crate::kernel::{Kind, Link, Pattern, Pieces, Recipe, Tiling, Variant};
+use crate::plan::{Cell, Instruction, MOST_MEMBERS, Planned};
+
+/// The instructions that are ready, in order.
+pub type Run = VecDeque<Box<Instruction>>;
+
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub kernel: Planned<'a>,
+    variant: Variant,
+    /// Its place in the run.
+    position: usize,
+}
+
+pub struct Group<'a> {
+    pub members: SmallVec<[Member<'a>; MOST_MEMBERS]>,
+    /// Whether the members' own elements go to memory.
+    pub stores: bool,
+}
+
+impl<'a> Member<'a> {
+    /// The instruction at `position`, if it is a kernel of a kind that groups can hold.
+    #[inline]
+    pub fn at(run: &'a Run, position: usize) -> Option<Self> {
+        let kernel = Planned::of(run.get(position)?)?;
+        let program = kernel.launch.program();
+        let fits = program.kind == Kind::Items || (program.kind == Kind::Single && !program.reduces());
+        fits.then(|| Self { kernel, variant: kernel.launch.variant(&kernel.instruction.bindings), position })
+    }
+
+    fn holds(&self, accessor: usize) -> bool {
+        Pieces::new(self.kernel.launch.program(), self.variant, "").holds(accessor)
+    }
+
+    /// Elements pass between members in registers, so each must keep all of its own there.
+    #[inline]
+    fn is_fusable(&self) -> bool {
+        let mut accesses = self.kernel.launch.program().accesses.iter().enumerate();
+        self.kernel.is_fusable()
+            && accesses.all(|(accessor, access)| access.pattern != Pattern::Own || self.holds(accessor))
+    }
+}
+
+impl<'a> Group<'a> {
+    /// The most kernels from `position` on that fuse.
+    #[inline]
+    pub fn at(run: &'a Run, position: usize) -> Option<Self> {
+        let mut group = Self::of([Member::at(run, position)?], true);
+        if group.members[0].is_fusable() {
+            while group.members.len() < MOST_MEMBERS
+                && let Some(next) = Member::at(run, position + group.members.len())
+                && next.is_fusable()
+                && next.kernel.fuses_after(group.kernels())
+            {
+                group.members.push(next);
+                if !group.fits_in_a_launch() {
+                    group.members.pop();
+                    break;
+                }
+            }
+        }
+        Some(group)
+    }
+
+    #[inline]
+    pub fn of(members: impl IntoIterator<Item = Member<'a>>, stores: bool) -> Self {
+        Self { members: members.into_iter().collect(), stores }
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = Planned<'a>> {
+        self.members.iter().map(|member| member.kernel)
+    }
+
+    #[inline]
+    pub fn items(&self) -> usize {
+        self.members[0].kernel.launch.range().len()
+    }
+
+    #[inline]
+    pub fn tiles(&self) -> usize {
+        Tiling::of(self.items()).tiles
+    }
+
+    #[inline]
+    pub fn is_single(&self) -> bool {
+        self.members[0].kernel.launch.program().kind == Kind::Single
+    }
+
+    /// Whether its parameters are sure to fit in the 4 KiB that every GPU takes, with room for a batch's.
+    pub fn fits_in_a_launch(&self) -> bool {
+        let words = |kernel: Planned<'_>| {
+            let program = kernel.launch.program();
+            let captures: usize = program.ir.captures.iter().map(|(_, ty)| ty.size().div_ceil(8)).sum();
+            let axes =
+                program.ir.accessors.iter().map(|accessor| accessor.dimensions).sum::<usize>() + program.dimensions;
+            7 + 3 * axes + captures
+        };
+        self.kernels().map(words).sum::<usize>() <= 480
+    }
+
+    /// Whether its members can be regrouped with others.
+    pub fn can_be_rearranged(&self) -> bool {
+        self.members[0].is_fusable()
+    }
+
+    /// Describes the group's source in `recipe`.
+    #[inline]
+    pub fn describe(&self, recipe: &mut Recipe) {
+        recipe.members.clear();
+        recipe.links.clear();
+        recipe.members.extend(self.members.iter().map(|member| (member.kernel.launch.program(), member.variant)));
+        if self.members.len() > 1 || !self.stores {
+            self.link(&mut recipe.links);
+        }
+    }
+
+    fn link(&self, links: &mut Vec<Link>) {
+        let mut cells = SmallVec::<[Option<Cell>; 32]>::new();
+        for (m, member) in self.members.iter().enumerate() {
+            let accesses = member.kernel.launch.program().accesses.iter().enumerate();
+            for (a, access) in accesses.filter(|(_, access)| access.pattern == Pattern::Own) {
+                let cell = member.kernel.cell(access);
+                let earlier = cells.iter().rposition(|other| *other == cell).map(|index| &mut links[index]);
+                let from = earlier.as_ref().map(|link| link.holder);
+                let changed = earlier.is_some_and(|link| std::mem::take(&mut link.stored)) || access.assigned;
+                links.push(Link { holder: (m as u8, a as u8), from, stored: changed && self.stores });
+                cells.push(cell);
+            }
+        }
+    }
+
+    /// The scratch memory that its reductions need.
+    #[inline]
+    pub fn scratch_bytes(&self) -> usize {
+        self.members.iter().map(Member::scratch_bytes).sum()
+    }
+
+    /// Appends its parameters. The run's first instruction has the number `first`.
+    #[inline]
+    pub fn pack(&self, workspace: &Workspace, first: u64, mut scratch: *mut u8, words: &mut Vec<u64>) {
+        for member @ Member { kernel, variant, position } in &self.members {
+            let lent = workspace.lend(first + *position as u64, scratch);
+            kernel.launch.pack(*variant, &kernel.instruction.bindings, &lent, 0, words);
+            scratch = scratch.wrapping_add(member.scratch_bytes());
+        }
+    }
+}
+
+impl Member<'_> {
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
+    #[inline]
+    fn scratch_bytes(&self) -> usize {
+        let Planned { launch, instruction } = self.kernel;
+        if launch.program().reduces() {
+            launch.gpu_scratch_bytes(&instruction.bindings).next_multiple_of(64)
+        } else {
+            0
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Decides whether to keep ready instructions back, for more to fuse or batch with.
+//!
+//! They are kept only where the same kernels, at the same distance from a wait, were followed by more
+//! before. A waiter or a short deadline sends them on, and a deadline unlearns the pattern.
+
+use std::time::{Duration, Instant};
+
+use super::group::Run;
+use crate::device::Role;
+use crate::model::Optimisations;
+use crate::plan::Work;
+
+/// How long the lane's own thread lets the run stay unchanged.
+const DEADLINE: Duration = Duration::from_micros(20);
+/// Further than this from a wait, all distances count as one.
+const FAR: u64 = 16;
+const PATTERNS: usize = 1024;
+
+pub struct Holding {
+    /// Patterns that were followed by more, each in the place that its hash picks.
+    continued: Box<[u64; PATTERNS]>,
+    /// The hash of the latest pattern, the latest kernel, and how many came since the last wait.
+    pattern: u64,
+    kernel: u64,
+    distance: u64,
+    /// How many instructions at the front of the run have been seen.
+    seen: usize,
+    /// Whether the latest may be fused or batched at all.
+    optimisable: bool,
+    unchanged_since: Option<Instant>,
+}
+
+fn place(pattern: u64) -> usize {
+    (pattern >> 32) as usize % PATTERNS
+}
+
+impl Holding {
+    pub fn new() -> Self {
+        let continued = Box::new([0; PATTERNS]);
+        Self { continued, pattern: 1, kernel: 0, distance: 0, seen: 0, optimisable: false, unchanged_since: None }
+    }
+
+    /// Learns from what has joined `run`, and says whether its end should be kept back.
+    #[inline]
+    pub fn holds(&mut self, role: Role, run: &Run) -> bool {
+        // The middle of a long run teaches nothing new.
+        let skipped = (run.len() - self.seen).saturating_sub(4 * FAR as usize);
+        for instruction in run.range(self.seen + skipped..) {
+            if self.distance > 0 {
+                self.continued[place(self.pattern)] = self.pattern;
+            }
+            let kernel = match &instruction.work {
+                Work::Kernel(launch) => std::ptr::from_ref(launch.program()).addr() as u64,
+                _ => 0,
+            };
+            self.distance = FAR.min(self.distance + 1 + skipped as u64);
+            let earlier = if self.distance > 1 { self.kernel } else { 0 };
+            self.pattern = (earlier.rotate_left(24) ^ kernel ^ self.distance << 58 ^ self.distance)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            (self.kernel, self.unchanged_since) = (kernel, None);
+            self.optimisable = instruction.optimisations.intersects(Optimisations::BATCH | Optimisations::FUSE);
+        }
+        self.seen = run.len();
+
+        let known = &mut self.continued[place(self.pattern)];
+        let expects_more = self.distance > 0 && self.optimisable && *known == self.pattern;
+        match role {
+            Role::Submitter => return expects_more,
+            Role::Worker if self.distance == 0 => {}
+            Role::Worker if self.unchanged_since.get_or_insert_with(Instant::now).elapsed() < DEADLINE => {
+                return expects_more;
+            }
+            Role::Worker if expects_more => *known = 0,
+            Role::Worker | Role::Waiter => {}
+        }
+        self.distance = 0;
+        false
+    }
+
+    /// Notes that the run has lost instructions from its front, and now has `len`.
+    #[inline]
+    pub fn shortened(&mut self, len: usize) {
+        self.seen = len;
+    }
+}

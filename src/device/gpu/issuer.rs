@@ -1,0 +1,196 @@
+//! Puts the front of a run on the stream: as a batch, as fused kernels, or one instruction as it is.
+
+use smallvec::SmallVec;
+
+use super::batcher::{Batcher, Outlet, is_batchable};
+use super::driver::{Function, Grid};
+use super::group::{Group, Member, Run};
+use super::kernels;
+use super::stream::Stream;
+use super::workspace::Workspace;
+use crate::device::DeviceKind;
+use crate::kernel::{Launch, Recipe};
+use crate::model::{Binding, Optimisations, Result};
+use crate::plan::{Deferral, Instruction, Native, Planned, Work};
+
+/// The most small kernels that work is deferred past.
+const MOST_BETWEEN: usize = 4;
+
+pub struct Issuer {
+    /// Dropped first, which waits for all that uses the other fields.
+    pub stream: Stream,
+    pub workspace: Option<Workspace>,
+    pub batcher: Batcher,
+    /// How many instructions have been put on the stream.
+    pub issued: u64,
+    /// How many at the front of the run belong to a group that has no kernel yet.
+    unfused: usize,
+    recipe: Recipe,
+    words: Vec<u64>,
+}
+
+impl Issuer {
+    pub fn new(stream: Stream) -> Self {
+        let (batcher, recipe) = Default::default();
+        Self { stream, workspace: None, batcher, issued: 0, unfused: 0, recipe, words: Vec::new() }
+    }
+
+    /// Whether issuing `instruction` by itself could block, or run the user's code.
+    pub fn needs_worker(&self, instruction: &Instruction) -> bool {
+        match &instruction.work {
+            _ if instruction.failure.is_some() => false,
+            Work::Kernel(launch) => {
+                self.stream.gpu.loaded(&kernels::key(launch, launch.variant(&instruction.bindings))).is_none()
+            }
+            Work::Task(_) | Work::Transfer { pageable: true } => true,
+            Work::Nothing | Work::Transfer { .. } | Work::Zero => false,
+        }
+    }
+
+    /// Issues one instruction as it is. A failure to do so is the instruction's.
+    pub fn issue(&mut self, instruction: &mut Instruction) {
+        self.unfused = self.unfused.saturating_sub(1);
+        let (bindings, handle) = (&instruction.bindings, self.stream.handle.0);
+        let result = match &instruction.work {
+            _ if instruction.failure.is_some() => Ok(()),
+            Work::Nothing => Ok(()),
+            Work::Kernel(launch) => self.launch(launch, bindings, self.issued),
+            // SAFETY: what it follows has finished or is ahead on the stream, and it holds its buffers.
+            Work::Transfer { .. } => unsafe { self.stream.copy(bindings[0].span(), bindings[1].span()) },
+            // SAFETY: as above.
+            Work::Zero => unsafe { self.stream.zero(bindings[0].span()) },
+            Work::Task(_) => {
+                let is_cuda = self.stream.gpu.kind == DeviceKind::Cuda;
+                instruction.run_task(Some(if is_cuda { Native::Cuda(handle) } else { Native::Hip(handle) }), None);
+                self.stream.gpu.make_current()
+            }
+        };
+        result.unwrap_or_else(|error| instruction.fail(&error));
+    }
+
+    fn launch(&mut self, launch: &Launch, bindings: &[Binding], number: u64) -> Result<()> {
+        let (gpu, variant) = (&self.stream.gpu, launch.variant(bindings));
+        let function = gpu.loaded(&kernels::key(launch, variant)).unwrap_or_else(|| gpu.load(launch, variant))?;
+        let workspace = match &mut self.workspace {
+            Some(workspace) => workspace,
+            empty => empty.insert(Workspace::new(&self.stream)?),
+        };
+        let scratch = workspace.scratch(&self.stream, launch.gpu_scratch_bytes(bindings))?;
+        let lent = workspace.lend(number, scratch);
+        for phase in 0..launch.gpu_phases() {
+            self.words.clear();
+            let shape = launch.pack(variant, bindings, &lent, phase, &mut self.words);
+            let grid = Grid {
+                blocks: shape.blocks,
+                threads: shape.threads,
+                shared_bytes: shape.shared_bytes,
+                cooperative: false,
+            };
+            // SAFETY: the words are this kernel's parameter. What it follows has finished or is ahead on
+            // the stream, and its instruction holds its buffers.
+            unsafe { gpu.driver.launch(self.stream.handle, function, &grid, &[self.words.as_ptr().cast()]) }?;
+        }
+        Ok(())
+    }
+
+    /// Issues about `most` instructions or fewer from the front of `run` in fewer launches than they
+    /// would take, if their kernels are to be had. Returns how many, which stay in the run.
+    pub fn issue_together(&mut self, run: &mut Run, most: usize, is_idle: bool) -> usize {
+        let (gpu, first) = (self.stream.gpu.clone(), self.issued);
+        if self.unfused > 0 {
+            return 0;
+        }
+        let mut pages = gpu.catalogue.pages.lock();
+        if let Some(workspace) = &mut self.workspace {
+            let outlet = Outlet { stream: &mut self.stream, workspace, recipe: &mut self.recipe, first, is_idle };
+            if let Ok(taken @ 1..) = self.batcher.launch(&mut pages, run, most, outlet) {
+                apply(run, 0, taken, Optimisations::BATCH);
+                self.batcher.fused.iter().for_each(|&(start, len)| apply(run, start, len, Optimisations::FUSE));
+                return taken;
+            }
+        }
+
+        let Some(group) = Group::at(run, 0) else { return 0 };
+        self.unfused = group.members.len();
+        if group.kernels().all(is_batchable) {
+            group.describe(&mut self.recipe);
+            if pages.case(&self.recipe).is_none() {
+                pages.miss_batch(&gpu, &self.recipe);
+            }
+            return 0;
+        }
+        let (groups, taken) = rearranged(run, group);
+        let functions = groups.iter().map(|group| {
+            group.describe(&mut self.recipe);
+            match self.recipe.members[..] {
+                [(program, variant)] if self.recipe.is_plain() => {
+                    gpu.loaded(&(std::ptr::from_ref(program).addr(), variant))?.ok()
+                }
+                _ => pages.fused(&gpu, &self.recipe),
+            }
+        });
+        let functions: SmallVec<[_; 2 + MOST_BETWEEN]> = functions.collect();
+        drop(pages);
+        self.unfused = taken;
+        if taken == 1 || functions.contains(&None) || self.workspace.is_none() {
+            return 0;
+        }
+
+        self.unfused = 0;
+        let mut launches = groups.iter().zip(functions.into_iter().flatten());
+        let result = self
+            .stream
+            .mark(first)
+            .and_then(|()| launches.try_for_each(|(group, function)| self.launch_group(group, function)));
+        let fused = groups.iter().filter(|group| group.members.len() > 1).flat_map(|group| &group.members);
+        let fused: SmallVec<[usize; 32]> = fused.map(Member::position).collect();
+        drop(groups);
+        fused.into_iter().for_each(|position| apply(run, position, 1, Optimisations::FUSE));
+        if let Err(error) = result.and_then(|()| self.stream.mark(first + taken as u64)) {
+            run.range_mut(..taken).for_each(|instruction| instruction.fail(&error));
+        }
+        taken
+    }
+
+    fn launch_group(&mut self, group: &Group<'_>, function: Function) -> Result<()> {
+        let workspace = self.workspace.as_mut().expect("the caller has seen it");
+        let scratch = workspace.scratch(&self.stream, group.scratch_bytes())?;
+        self.words.clear();
+        group.pack(workspace, self.issued, scratch, &mut self.words);
+        let threads = if group.is_single() { 1 } else { 256 };
+        let grid = Grid {
+            blocks: [group.tiles() as u32, 1, 1],
+            threads: [threads, 1, 1],
+            shared_bytes: 0,
+            cooperative: false,
+        };
+        // SAFETY: as in `launch`; and fusion has kept the order of each item's accesses.
+        unsafe { self.stream.gpu.driver.launch(self.stream.handle, function, &grid, &[self.words.as_ptr().cast()]) }
+    }
+}
+
+fn apply(run: &mut Run, start: usize, len: usize, optimisation: Optimisations) {
+    run.range_mut(start..start + len).for_each(|instruction| instruction.applied |= optimisation);
+}
+
+/// The groups to launch for the run that starts with `first`, and how many instructions they cover.
+fn rearranged<'a>(run: &'a Run, first: Group<'a>) -> (Vec<Group<'a>>, usize) {
+    let len = first.members.len();
+    let is_small = |member: &Member| member.kernel.launch.range().len() < first.items() / 16;
+    let between = (len..len + MOST_BETWEEN).map_while(|position| Member::at(run, position).filter(is_small));
+    let between: SmallVec<[_; MOST_BETWEEN]> = between.collect();
+    let second = Group::at(run, len + between.len()).filter(|second| len > 1 && second.can_be_rearranged());
+    let kernels =
+        |members: &[Member<'a>]| members.iter().map(|member| member.kernel).collect::<SmallVec<[Planned<'a>; 16]>>();
+    let find = |second: &Group<'a>| {
+        let way = Deferral::find(&kernels(&first.members), &kernels(&between), &kernels(&second.members))?;
+        let joined = Group::of(way.deferred(&first.members).chain(second.members.iter().copied()), true);
+        joined.fits_in_a_launch().then_some((way, joined, second.members.len()))
+    };
+    let Some((way, joined, second_len)) = second.as_ref().and_then(find) else { return (vec![first], len) };
+
+    let mut groups = vec![Group::of(way.kept(&first.members), way.stores)];
+    groups.extend(between.iter().map(|&member| Group::of([member], true)));
+    groups.push(joined);
+    (groups, len + between.len() + second_len)
+}
