@@ -1,7 +1,7 @@
 //! `normalize` with raw MPI calls: each collective is a task that hands native pointers to MPI.
 //!
 //! ```text
-//! MPI_Scatter -> scale -> sum -> MPI_Allreduce -> divide -> MPI_Gather
+//! MPI_Scatter -> scale -> sum in groups of 256 -> sum -> MPI_Allreduce -> divide -> MPI_Gather
 //! ```
 //!
 //! `mpirun -n 2 normalize_native [N]`, built with the `mpi` feature. The ranks must divide N.
@@ -69,6 +69,7 @@ fn main() -> Result<()> {
         // MPI ignores this off the root, but the `mpi` crate takes no null pointer.
         let data = Buffer::<f64>::new(if rank == 0 { n } else { 1 }).named("data");
         let part = Buffer::<f64>::new(n / size).named("part");
+        let partials = Buffer::<f64>::new(part.len().div_ceil(256));
         let (sum, total) = (Buffer::<f64>::new(1), Buffer::<f64>::new(1));
         let factor = (rank + 1) as f64;
         data.host_write()?.fill(1.0);
@@ -80,8 +81,22 @@ fn main() -> Result<()> {
             h.parallel_for(part.len(), kernel!(move |i| x[i] *= factor))
         })?;
         queue.submit(|h| {
-            let (x, mut s) = (h.read(&part), h.reduction(&sum, Sum));
-            h.parallel_for(part.len(), kernel!(move |i| s.combine(x[i])))
+            let (x, mut partial) = (h.read(&part), h.write(&partials));
+            let sum_of_group = kernel!(move |group, g| {
+                let mut tile = [0.0; 256];
+                group.for_each_item(|i, l| tile[l] = x[i]);
+                let mut half = 128;
+                while half > 0 {
+                    group.for_each(half, |l| tile[l] += tile[l + half]);
+                    half /= 2;
+                }
+                partial[g] = tile[0];
+            });
+            h.parallel_for_groups(part.len(), 256, sum_of_group)
+        })?;
+        queue.submit(|h| {
+            let (partial, mut s) = (h.read(&partials), h.reduction(&sum, Sum));
+            h.parallel_for(partials.len(), kernel!(move |g| s.combine(partial[g])))
         })?;
         queue.submit(|h| raw(h, world, native, ALL_REDUCE, &sum, &total))?;
         queue.submit(|h| {

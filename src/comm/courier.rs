@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::data::{Data, Scratch, Ticket};
+use super::flow::{Flow, RELUCTANCE};
 use super::mailroom::{Arrival, Key, Payload, Shelf, Wanted};
 use super::packet::{Header, Offer, Purpose};
 use super::transfer::{Incoming, Outgoing};
@@ -21,7 +22,6 @@ use crate::model::{Error, ErrorKind, Result};
 const SMALL: usize = 16 << 10;
 /// Past this many bytes of copies that wait for receivers, another is made only after `RELUCTANCE`.
 const BUFFERED: usize = 256 << 20;
-const RELUCTANCE: Duration = Duration::from_millis(200);
 
 /// A send or a receive that has let go of its data.
 pub struct Done {
@@ -41,19 +41,22 @@ pub struct Failure {
     pub own: bool,
 }
 
-/// A send that has not been posted, because it or an earlier one is being packed.
+/// A send that has not been posted, because it or an earlier one is being packed, or held back.
 struct Queued {
     key: Key,
     stamp: Stamp,
     from: Data,
     token: usize,
     packing: Option<(Ticket, Scratch)>,
+    urged: bool,
 }
 
 pub struct Courier {
     pub wire: Wire,
     pub failure: Option<Failure>,
     pub done: VecDeque<Done>,
+    /// For each peer.
+    pub flows: Vec<Flow>,
     wanted: Shelf<Wanted>,
     arrived: Shelf<Arrival>,
     queued: VecDeque<Queued>,
@@ -81,8 +84,8 @@ impl Done {
 impl Courier {
     pub fn new(wire: Wire) -> Self {
         let (failure, done, wanted, arrived, queued, outgoing, incoming, uploads, unwanted) = Default::default();
-        let left = vec![false; wire.size];
-        Self { wire, failure, done, wanted, arrived, queued, outgoing, incoming, uploads, unwanted, left }
+        let (flows, left) = (vec![Flow::default(); wire.size], vec![false; wire.size]);
+        Self { wire, failure, done, flows, wanted, arrived, queued, outgoing, incoming, uploads, unwanted, left }
     }
 
     /// Fails the world, unless it has failed already.
@@ -120,7 +123,7 @@ impl Courier {
     /// `from` stays valid and unwritten until the token is done.
     #[inline]
     pub unsafe fn send(&mut self, key: Key, stamp: Stamp, from: Data, token: usize) {
-        let mut send = Queued { key, stamp, from, token, packing: None };
+        let mut send = Queued { key, stamp, from, token, packing: None, urged: false };
         let from = &send.from;
         if (1..=SMALL).contains(&from.len()) && (from.device.is_some() || from.run().is_none()) {
             let packing = Scratch::on_host(from.device.as_ref(), from.len()).and_then(|scratch| {
@@ -129,17 +132,18 @@ impl Courier {
             });
             send.packing = self.note(packing);
         }
-        if self.queued.is_empty() && send.packing.is_none() { self.post(send) } else { self.queued.push_back(send) }
+        let now = self.queued.is_empty() && send.packing.is_none() && (key.collective || self.flows[key.peer].admits());
+        if now { self.post(send) } else { self.queued.push_back(send) }
     }
 
     #[inline]
-    fn post(&mut self, Queued { key, stamp, from, token, packing }: Queued) {
-        let Key { peer, context, number, .. } = key;
+    fn post(&mut self, Queued { key, stamp, from, token, packing, urged }: Queued) {
+        let Key { peer, context, collective, number } = key;
         if self.failure.is_some() {
             return self.done.push_back(Done::new(token, peer));
         }
-        let (collective, Stamp { site, call, .. }) = (key.collective.into(), stamp);
-        let header = |purpose| Header { purpose, collective, context, number, site, call };
+        let Stamp { site, call, .. } = stamp;
+        let header = |purpose, receipt| Header { purpose, collective, receipt, context, number, site, call };
         let introduced = self.wire.introduce(peer, site);
         if from.len() <= SMALL {
             let body = match packing.as_ref().map_or(&from, |(_, scratch)| &scratch.data).run() {
@@ -147,7 +151,9 @@ impl Courier {
                 Some(first) if from.len() > 0 => unsafe { slice::from_raw_parts(first, from.len()) },
                 _ => &[],
             };
-            let posted = introduced.and_then(|()| self.wire.post(peer, header(Purpose::Message), body));
+            // Ranks keep step in collectives by themselves.
+            let receipt = if collective { 0 } else { self.flows[peer].charge(body.len()) };
+            let posted = introduced.and_then(|()| self.wire.post(peer, header(Purpose::Message, receipt), body));
             self.note(posted);
             return self.done.push_back(Done::new(token, peer));
         }
@@ -155,14 +161,17 @@ impl Courier {
         let mut outgoing = Outgoing::new(peer, offer, from);
         // A collective's receive is sure to come, so its blocks need not wait to be cleared.
         let posted = introduced
-            .and_then(|()| if key.collective { outgoing.go(&self.wire, false) } else { Ok(()) })
-            .and_then(|()| self.wire.post(peer, header(Purpose::Offer), bytemuck::bytes_of(&offer)));
+            .and_then(|()| if collective { outgoing.go(&self.wire, false) } else { Ok(()) })
+            .and_then(|()| self.wire.post(peer, header(Purpose::Offer, 0), bytemuck::bytes_of(&offer)));
         if self.note(posted).is_none() {
             return self.done.push_back(Done::new(token, peer));
         }
         let advanced = outgoing.advance(&mut self.wire);
         self.outgoing.insert((outgoing, Some(token)));
         self.note(advanced);
+        if urged {
+            self.urge(token);
+        }
     }
 
     /// Starts a receive.
@@ -172,7 +181,9 @@ impl Courier {
     #[inline]
     pub unsafe fn receive(&mut self, key: Key, wanted: Wanted) {
         match self.arrived.pop(key) {
-            Some((stamp, Payload::Bytes(bytes))) => self.deliver(key, wanted, &stamp, Payload::Bytes(&bytes)),
+            Some((stamp, Payload::Bytes(bytes, load))) => {
+                self.deliver(key, wanted, &stamp, Payload::Bytes(&bytes, load))
+            }
             Some((stamp, Payload::Offer(offer))) => self.deliver(key, wanted, &stamp, Payload::Offer(offer)),
             None if self.failure.is_some() => self.done.push_back(Done::new(wanted.token, key.peer)),
             None => {
@@ -187,18 +198,20 @@ impl Courier {
     /// Takes in a `Message` or an `Offer`.
     #[inline]
     pub fn arrive(&mut self, peer: usize, header: &Header, body: &[u8]) {
-        let key = Key { peer, context: header.context, collective: header.collective != 0, number: header.number };
+        let key = Key { peer, context: header.context, collective: header.collective, number: header.number };
         let stamp = Stamp { rank: peer, site: header.site, call: header.call };
         let payload = match header.purpose {
             Purpose::Offer => Payload::Offer(bytemuck::pod_read_unaligned(body)),
-            _ => Payload::Bytes(body),
+            _ => Payload::Bytes(body, header.receipt),
         };
         match (self.wanted.pop(key), payload) {
             (Some(wanted), payload) => return self.deliver(key, wanted, &stamp, payload),
             (None, Payload::Offer(offer)) if self.failure.is_some() => self.unwanted.push((peer, offer)),
-            (None, Payload::Bytes(_)) if self.failure.is_some() => {}
+            (None, Payload::Bytes(..)) if self.failure.is_some() => {}
             (None, Payload::Offer(offer)) => self.arrived.push(key, (stamp, Payload::Offer(offer))),
-            (None, Payload::Bytes(bytes)) => self.arrived.push(key, (stamp, Payload::Bytes(bytes.to_vec()))),
+            (None, Payload::Bytes(bytes, load)) => {
+                self.arrived.push(key, (stamp, Payload::Bytes(bytes.to_vec(), load)))
+            }
         }
         if self.left[self.wire.rank] {
             self.check_leavers();
@@ -230,6 +243,9 @@ impl Courier {
             Some(to) => to.part(0, done.bytes),
             None => done.kept.insert(Scratch::on_host(None, done.bytes)?).data.clone(),
         };
+        if let Payload::Bytes(_, load @ 1..) = *payload {
+            self.wire.post(peer, Header::notice(Purpose::Receipt, load.into()), &[])?;
+        }
         match *payload {
             Payload::Offer(offer) => {
                 // SAFETY: the promise made to `receive`; `done` keeps any scratch memory.
@@ -238,7 +254,7 @@ impl Courier {
                 self.note(cleared);
             }
             // SAFETY: as above. The packet is only read, by copies within the host, which finish at once.
-            Payload::Bytes(bytes) => unsafe {
+            Payload::Bytes(bytes, _) => unsafe {
                 let packet = Data::host(bytes.as_ptr().cast_mut(), bytes.len());
                 if to.device.is_none() {
                     self.wire.copies.start(&to, &packet)?;
@@ -280,6 +296,7 @@ impl Courier {
     /// Notes that a writer waits for this send. Unless the receiver turns up within about the time
     /// that a copy would take, the message goes from a copy.
     pub fn urge(&mut self, token: usize) {
+        self.queued.iter_mut().rev().filter(|send| send.token == token).take(1).for_each(|send| send.urged = true);
         let buffered: usize = self.outgoing.iter().map(|(_, (outgoing, _))| outgoing.buffered()).sum();
         if let Some((_, (outgoing, _))) = self.outgoing.iter_mut().find(|(_, (_, holder))| *holder == Some(token)) {
             let copying = Duration::from_nanos(20_000 + outgoing.offer.bytes as u64 / 10);
@@ -308,6 +325,7 @@ impl Courier {
     fn advance_transfers(&mut self) -> Result<bool> {
         let mut moved = false;
         while let Some(send) = self.queued.front()
+            && (send.key.collective || self.failure.is_some() || self.flows[send.key.peer].admits())
             && self.wire.copies.finished(send.packing.as_ref().map(|(ticket, _)| *ticket).unwrap_or_default())?
         {
             let send = self.queued.pop_front().expect("it was just looked at");
@@ -326,6 +344,10 @@ impl Courier {
             done.extend(token.take_if(|_| outgoing.is_released()).map(|token| Done::new(token, outgoing.peer)));
         }
         self.outgoing.retain(|_, (outgoing, _)| !outgoing.is_over());
+        if self.outgoing.is_empty() {
+            // Otherwise every later look would pass over the vacant places of a burst.
+            self.outgoing.clear();
+        }
 
         for index in (0..self.uploads.len()).rev() {
             if wire.copies.finished(self.uploads[index].0)? {

@@ -32,7 +32,8 @@ pub struct Wanted {
 
 /// The bytes of a message, or the offer of them.
 pub enum Payload<B> {
-    Bytes(B),
+    /// With the load of the receipt that it asks for, or 0.
+    Bytes(B, u16),
     Offer(Offer),
 }
 
@@ -87,7 +88,7 @@ impl<B: AsRef<[u8]>> Payload<B> {
     #[inline]
     pub fn len(&self) -> usize {
         match self {
-            Self::Bytes(bytes) => bytes.as_ref().len(),
+            Self::Bytes(bytes, _) => bytes.as_ref().len(),
             Self::Offer(offer) => offer.bytes,
         }
     }

@@ -12,6 +12,7 @@ mod courier;
 mod data;
 mod engine;
 mod fence;
+mod flow;
 mod group;
 mod launch;
 mod mailroom;

@@ -6,7 +6,7 @@ use super::call::Call;
 
 /// What a packet is for, and what follows its header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
-#[repr(u16)]
+#[repr(u8)]
 pub enum Purpose {
     /// A small message: its bytes.
     Message,
@@ -14,6 +14,8 @@ pub enum Purpose {
     Offer,
     /// The receives for the offer with the tag `number` are posted.
     Clear,
+    /// A small message that asked for a receipt for the load `number` has been received.
+    Receipt,
     /// Introduces the sender's site `number`: a fingerprint, a type name, a zero and a source line.
     Site,
     /// The world has failed: the text of the cause.
@@ -33,8 +35,10 @@ pub enum Purpose {
 #[repr(C)]
 pub struct Header {
     pub purpose: Purpose,
-    /// 1 if the message is part of a collective.
-    pub collective: u16,
+    /// Whether the message is part of a collective.
+    pub collective: bool,
+    /// The load to send a receipt for when the message is received, or 0.
+    pub receipt: u16,
     pub context: u32,
     /// A message's tag, or a collective's place in its world's order.
     pub number: u32,
@@ -45,7 +49,7 @@ pub struct Header {
 impl Header {
     /// The header of a packet that is no message.
     pub fn notice(purpose: Purpose, number: u32) -> Self {
-        Self { purpose, collective: 0, context: 0, number, site: 0, call: Call::zeroed() }
+        Self { purpose, collective: false, receipt: 0, context: 0, number, site: 0, call: Call::zeroed() }
     }
 
     /// Splits a packet into its header and its body.

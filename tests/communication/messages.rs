@@ -1,5 +1,7 @@
 //! Sends and receives.
 
+use std::time::{Duration, Instant};
+
 use syclet::prelude::*;
 use syclet::{Optimisations, Result, Sim};
 
@@ -27,6 +29,35 @@ fn waiting_for_a_large_send_before_any_receive_does_not_deadlock() {
         queue.submit(|h| h.send(world, peer, 0, h.read(&x)))?.wait()?;
         queue.submit(|h| h.receive(world, peer, 0, h.write(&x)))?;
         assert_holds(&x, &pattern(peer, 50_000))
+    });
+}
+
+#[test]
+fn a_sender_keeps_near_a_slow_receiver_and_does_not_wait_for_an_absent_one() {
+    on_ranks(&[2], |world, queue| {
+        let (peer, x, rounds) = (1 - world.rank(), Buffer::<u8>::new(16 << 10), 1500);
+        let send = || queue.submit(|h| h.send(world, peer, 0, h.read(&x)));
+        let receive = || queue.submit(|h| h.receive(world, peer, 0, h.write(&x)));
+        (0..rounds).try_for_each(|_| send().map(drop))?;
+        (0..rounds).try_for_each(|_| receive().map(drop))?;
+        queue.submit(|h| h.barrier(world))?;
+        queue.wait()?;
+
+        // Rank 0's note follows all its messages. It gets ahead only if rank 1 stalls, as on a busy machine.
+        let note = Buffer::<u8>::new(1);
+        if world.rank() == 0 {
+            (0..rounds).try_for_each(|_| send().map(drop))?;
+            return queue.submit(|h| h.send(world, peer, 1, h.read(&note))).map(drop);
+        }
+        let noted = queue.submit(|h| h.receive(world, peer, 1, h.write(&note)))?;
+        let (mut last, mut stalled) = (Instant::now(), false);
+        for round in 0..rounds {
+            std::thread::sleep(Duration::from_micros(200));
+            receive()?.wait()?;
+            stalled |= std::mem::replace(&mut last, Instant::now()).elapsed() > Duration::from_millis(20);
+            assert!(round > rounds - 300 || stalled || !noted.is_done(), "the sender had finished by round {round}");
+        }
+        Ok(())
     });
 }
 
