@@ -40,17 +40,16 @@ fn a_sender_keeps_near_a_slow_receiver_and_does_not_wait_for_an_absent_one() {
         let receive = || queue.submit(|h| h.receive(world, peer, 0, h.write(&x)));
         (0..rounds).try_for_each(|_| send().map(drop))?;
         (0..rounds).try_for_each(|_| receive().map(drop))?;
-        queue.submit(|h| h.barrier(world))?;
         queue.wait()?;
+        let (mut last, mut stalled) = (Instant::now(), false);
+        queue.submit(|h| h.barrier(world))?.wait()?;
 
         // Rank 0's note follows all its messages. It gets ahead only if rank 1 stalls, as on a busy machine.
-        let note = Buffer::<u8>::new(1);
         if world.rank() == 0 {
             (0..rounds).try_for_each(|_| send().map(drop))?;
-            return queue.submit(|h| h.send(world, peer, 1, h.read(&note))).map(drop);
+            return queue.submit(|h| h.send(world, peer, 1, h.read(&x).within(..1))).map(drop);
         }
-        let noted = queue.submit(|h| h.receive(world, peer, 1, h.write(&note)))?;
-        let (mut last, mut stalled) = (Instant::now(), false);
+        let noted = queue.submit(|h| h.receive(world, peer, 1, h.write(&Buffer::<u8>::new(1))))?;
         for round in 0..rounds {
             std::thread::sleep(Duration::from_micros(200));
             receive()?.wait()?;
