@@ -41,7 +41,7 @@ struct Successor {
 }
 
 pub struct Node {
-    serial: u64,
+    pub serial: u64,
     pub target: Target,
     pub account: Option<AccountId>,
     pub released: bool,

@@ -8,7 +8,7 @@ use std::thread::{Thread, ThreadId};
 use std::time::{Duration, Instant};
 
 use super::lane::Fresh;
-use super::schedule::Schedule;
+use super::schedule::{Node, Schedule};
 use super::standby::Lull;
 use super::{AccountId, Executor, Locked, Target};
 use crate::device::{Role, Step};
@@ -160,12 +160,15 @@ impl Executor {
 
     /// How many instructions have finished, if `thread` is waiting and only communication could help it.
     pub fn stuck(&self, thread: ThreadId) -> Option<u64> {
-        let dispatch = &self.lock().dispatch;
+        let state = self.lock();
+        let dispatch = &state.dispatch;
         let blocked = |waiter: &Waiter| waiter.signal.thread.id() == thread && !matches!(waiter.goal, Goal::Retired(_));
         let under_way = dispatch.schedule.started();
-        let is_message = |target| matches!(target, Target::Lane { in_order: false, .. });
-        (dispatch.waiters.list.iter().any(blocked) && under_way.iter().all(|node| is_message(node.target)))
-            .then_some(dispatch.retired)
+        // A guard of that thread cannot be dropped while it waits.
+        let is_own = |serial| state.guards.iter().any(|guard| guard.id.serial == serial && guard.thread == thread);
+        let is_stuck =
+            |node: &&Node| matches!(node.target, Target::Lane { in_order: false, .. }) || is_own(node.serial);
+        (dispatch.waiters.list.iter().any(blocked) && under_way.iter().all(is_stuck)).then_some(dispatch.retired)
     }
 
     /// Unlocks, waits for `goal` and locks again. Returns whether it was met.

@@ -101,6 +101,10 @@ impl Storage {
         [self.extent[1].wrapping_mul(self.extent[2]), self.extent[2]]
     }
 
+    pub fn has_one_view(&self) -> bool {
+        self.views.load(Ordering::Acquire) == 1
+    }
+
     pub fn add_view(&self) {
         self.views.fetch_add(1, Ordering::Relaxed);
     }

@@ -61,7 +61,10 @@ impl Issuer {
             Work::Zero => unsafe { self.stream.zero(bindings[0].span()) },
             Work::Task(_) => {
                 let is_cuda = self.stream.gpu.kind == DeviceKind::Cuda;
-                instruction.run_task(Some(if is_cuda { Native::Cuda(handle) } else { Native::Hip(handle) }), None);
+                instruction.run_task(
+                    Some(if is_cuda { Native::Cuda(handle) } else { Native::Hip(handle) }),
+                    Some(&self.stream.kept),
+                );
                 self.stream.gpu.make_current()
             }
         };

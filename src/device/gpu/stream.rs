@@ -1,5 +1,7 @@
 //! A driver stream that counts its work, and tells how much of it has finished.
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,6 +17,8 @@ const FLAG_POLLS: u32 = 2000;
 pub struct Stream {
     pub gpu: Arc<Gpu>,
     pub handle: driver::Stream,
+    /// What stream tasks keep for this stream, such as a library's handle. It is lent to each of them.
+    pub kept: RefCell<Vec<Box<dyn Any + Send>>>,
     /// Recorded events, each with the count of work that it follows.
     marks: VecDeque<(Event, u64)>,
     spare: Vec<Event>,
@@ -54,6 +58,7 @@ impl Stream {
         Ok(Self {
             gpu: gpu.clone(),
             handle,
+            kept: RefCell::default(),
             marks: VecDeque::new(),
             spare: Vec::new(),
             marked: 0,
@@ -146,6 +151,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.abandon(0);
+        self.kept.get_mut().clear();
         // SAFETY: the stream is empty, and neither it nor its events are used again.
         unsafe {
             self.spare.iter().for_each(|&event| self.gpu.driver.destroy_event(event));
