@@ -24,7 +24,7 @@ mod api;
 
 pub use api::{Accessor, Buffer, Buffer2, Buffer3, Command, Event, Graph, Handler, HostRead, HostWrite, Queue, Task};
 pub use api::{Communicator, Counts, Remote, Transport, Window, World};
-pub use api::{View, ViewMut};
+pub use api::{Released, View, ViewMut};
 pub use device::{Device, DeviceKind, Sim, SimFault};
 pub use inspect::{Dag, DagEdge, DagNode};
 pub use kernel::{Arguments, AtomicView, ForGroups, Grid, Param, ReadView, SourceKernel};

@@ -11,5 +11,6 @@ mod sim;
 
 pub use backend::{Allocation, Backend, Copier, DeviceKind};
 pub use engine::{Engine, Role, Step, Tray};
+pub use gpu::Mark;
 pub use handle::Device;
 pub use sim::{Sim, SimFault};

@@ -1,5 +1,6 @@
 //! One per rank: checks commands, gives their buffers memory, and has them planned and executed.
 
+mod adoption;
 mod claim;
 mod guard;
 mod memory;
@@ -8,6 +9,7 @@ mod rank;
 mod replay;
 mod submit;
 
+pub use adoption::{Owner, take_adopted};
 pub use claim::Claim;
 pub use guard::Guard;
 pub use queue::{QueueState, Ticket};

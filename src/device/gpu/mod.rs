@@ -6,6 +6,7 @@ mod catalogue;
 mod context;
 mod driver;
 mod engine;
+mod foreign;
 mod group;
 mod holding;
 mod issuer;
@@ -17,4 +18,5 @@ mod workspace;
 
 use context::Gpu;
 pub use context::devices;
+pub use foreign::Mark;
 pub use vendor::Unavailable;
