@@ -2,9 +2,13 @@
 
 #![allow(dead_code, reason = "each example uses its own part")]
 
-use std::fmt::Display;
+pub mod cublas;
+pub mod nas_random;
 
-use syclet::{Error, Result};
+use std::fmt::Display;
+use std::time::Instant;
+
+use syclet::{Error, Queue, Result};
 
 /// The positive numbers on the command line, or else their defaults.
 pub fn arguments<const N: usize>(mut wanted: [(&str, usize); N]) -> Result<[usize; N]> {
@@ -17,6 +21,37 @@ pub fn arguments<const N: usize>(mut wanted: [(&str, usize); N]) -> Result<[usiz
             number.ok_or_else(|| Error::other(format!("{name} is {text:?}, but must be a positive whole number")))?;
     }
     Ok(wanted.map(|(_, value)| value))
+}
+
+/// The entry of `classes` that the command line names, in either case, or else the first.
+pub fn class<T: Copy>(classes: &[(&'static str, T)]) -> Result<(&'static str, T)> {
+    let names = classes.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+        [] => Ok(classes[0]),
+        [text] => (classes.iter().copied())
+            .find(|(name, _)| text.to_str().is_some_and(|text| text.trim().eq_ignore_ascii_case(name)))
+            .ok_or_else(|| Error::other(format!("CLASS is {text:?}, but must be one of {names}"))),
+        _ => Err(Error::other(format!("too many arguments: give one class of {names}"))),
+    }
+}
+
+/// Refuses a side so long that no memory holds its square.
+pub fn check_side(n: usize) -> Result<()> {
+    if n <= 1 << 24 { Ok(()) } else { Err(Error::other(format!("N is {n}, and no memory holds N x N values"))) }
+}
+
+/// The seconds from the end of the queue's earlier commands to the end of those that `submit` adds.
+pub fn timed(queue: &Queue, submit: impl FnOnce() -> Result<()>) -> Result<f64> {
+    queue.wait()?;
+    let start = Instant::now();
+    submit()?;
+    queue.wait()?;
+    Ok(start.elapsed().as_secs_f64())
+}
+
+/// Fails unless `value` is within a relative `tolerance` of `expected`. NaN never is.
+pub fn check_close(what: &str, value: f64, expected: f64, tolerance: f64) -> Result<()> {
+    check((value - expected).abs() <= tolerance * expected.abs(), &format!("{what} is {value:e}, not {expected:e}"))
 }
 
 /// Fails the rank, and so the program, unless `what` is right.

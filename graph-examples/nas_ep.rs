@@ -1,0 +1,73 @@
+//! NAS EP: sums of Gaussian deviates. Each item skips ahead to its own part of one random stream.
+//!
+//! ```text
+//! draw, accept and sum --> sx, sy, count
+//! ```
+//!
+//! `nas_ep [S|W]`. It checks the published sums.
+
+mod common;
+
+use common::nas_random::{next, skip, value};
+use syclet::Result;
+use syclet::prelude::*;
+
+pub(crate) const SEED: u64 = 271_828_183;
+/// How many pairs an item draws.
+pub(crate) const BATCH: usize = 128;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Class {
+    pub pairs: usize,
+    sums: [f64; 2],
+    accepted: u64,
+}
+
+pub(crate) const CLASSES: [(&str, Class); 2] = [
+    ("S", Class { pairs: 1 << 24, sums: [-3.24783465203474e3, -6.958407078382297e3], accepted: 13_176_389 }),
+    ("W", Class { pairs: 1 << 25, sums: [-2.863319731645753e3, -6.320053679109499e3], accepted: 26_354_769 }),
+];
+
+impl Class {
+    /// The sums of the deviates, and how many pairs were accepted.
+    pub fn run(&self, queue: &Queue) -> Result<([f64; 2], u64)> {
+        let (sums, accepted) = (Buffer::<[f64; 2]>::new(1), Buffer::<u64>::new(1));
+        queue.submit(|h| {
+            let (mut sums, mut accepted) = (h.reduction(&sums, Sum), h.reduction(&accepted, Sum));
+            let draw = kernel!(move |batch| {
+                let mut state = skip(SEED, (2 * BATCH * batch) as u64);
+                for _ in 0..BATCH {
+                    let first = next(state);
+                    state = next(first);
+                    let (x, y) = (2.0 * value(first) - 1.0, 2.0 * value(state) - 1.0);
+                    let t = x * x + y * y;
+                    if t <= 1.0 {
+                        let factor = (-2.0 * t.ln() / t).sqrt();
+                        sums.combine([x * factor, y * factor]);
+                        accepted.combine(1);
+                    }
+                }
+            });
+            h.parallel_for(self.pairs / BATCH, draw)
+        })?;
+        Ok((sums.to_vec()?[0], accepted.to_vec()?[0]))
+    }
+
+    pub fn check(&self, [sx, sy]: [f64; 2], accepted: u64) -> Result<()> {
+        common::check_close("sx", sx, self.sums[0], 1e-8)?;
+        common::check_close("sy", sy, self.sums[1], 1e-8)?;
+        common::check(accepted == self.accepted, "the count of accepted pairs")
+    }
+}
+
+fn main() -> Result<()> {
+    let ((name, class), queue) = (common::class(&CLASSES)?, Queue::new()?);
+    let start = std::time::Instant::now();
+    let ([sx, sy], accepted) = class.run(&queue)?;
+    let seconds = start.elapsed().as_secs_f64();
+    println!("class {name} on {}: sx {sx:.15e}, sy {sy:.15e}, {accepted} pairs accepted", queue.device());
+    println!("time {seconds:.6} s, {:.1} million pairs/s", class.pairs as f64 / seconds / 1e6);
+    class.check([sx, sy], accepted)?;
+    println!("verified");
+    Ok(())
+}
