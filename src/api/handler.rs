@@ -7,12 +7,13 @@ use std::borrow::Cow;
 use std::cell::{Cell, RefCell, RefMut};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use super::Buffer;
 use crate::device::Device;
 use crate::kernel::{Read, Write};
 use crate::model::{Element, Error, Index, IntoRegion, Mode, Region, Result, Space};
-use crate::plan::{Exchange, Instruction, Label, TaskKind, Work};
+use crate::plan::{Borrows, Exchange, Instruction, Label, TaskKind, Work};
 use crate::runtime::QueueState;
 
 /// What the group has declared so far.
@@ -27,6 +28,7 @@ pub(super) struct Group {
 pub struct Handler<'g> {
     group: RefCell<Group>,
     pub(super) queue: &'g QueueState,
+    borrows: &'g Borrows,
     _brand: PhantomData<fn(&'g ()) -> &'g ()>,
 }
 
@@ -48,9 +50,21 @@ impl Command<'_> {
     }
 }
 
+/// What a thread has for its command groups.
+pub(super) struct Submitter {
+    /// The group whose closure it is running, for `within` to find.
+    open: Cell<Option<NonNull<RefCell<Group>>>>,
+    borrows: Arc<Borrows>,
+}
+
+impl Submitter {
+    fn new() -> Self {
+        Self { open: Cell::new(None), borrows: Borrows::new() }
+    }
+}
+
 thread_local! {
-    /// The group whose closure this thread is running, for `within` to find.
-    static OPEN: Cell<Option<NonNull<RefCell<Group>>>> = const { Cell::new(None) };
+    pub(super) static SUBMITTER: Submitter = Submitter::new();
 }
 
 impl Group {
@@ -61,26 +75,31 @@ impl Group {
 }
 
 impl<'g> Handler<'g> {
-    #[inline]
-    #[track_caller]
-    pub(super) fn new(queue: &'g QueueState) -> Self {
-        let group = Group { instruction: Instruction::new(Label::here("submit")), error: None, commands: 0 };
-        Self { group: RefCell::new(group), queue, _brand: PhantomData }
-    }
-
-    /// Runs the user's closure.
-    #[inline]
-    pub(super) fn run(&self, group: impl FnOnce(&Self) -> Command<'g>) -> Command<'g> {
-        let outer = scopeguard::guard(OPEN.replace(Some(NonNull::from(&self.group))), |outer| OPEN.set(outer));
-        if outer.is_some() {
-            self.refuse(Error::usage("it is inside another command group: submit one after the other"));
+    /// Runs the user's closure, and hands the instruction that it amounts to to `accept`.
+    #[inline(always)]
+    pub(super) fn with<R>(
+        queue: &QueueState,
+        label: Label,
+        submitter: &Submitter,
+        group: impl for<'h> FnOnce(&Handler<'h>) -> Command<'h>,
+        accept: impl FnOnce(&mut Instruction) -> Result<R>,
+    ) -> Result<R> {
+        if submitter.open.get().is_some() {
+            return Err(Error::usage("it is inside another command group: submit one after the other").context(label));
         }
-        group(self)
+        let borrows = scopeguard::guard(&*submitter.borrows, Borrows::clear);
+        let empty = Group { instruction: Instruction::new(label), error: None, commands: 0 };
+        let mut handler = Handler { group: RefCell::new(empty), queue, borrows: &borrows, _brand: PhantomData };
+        submitter.open.set(Some(NonNull::from(&handler.group)));
+        let open = scopeguard::guard(&submitter.open, |open| open.set(None));
+        let command = group(&handler);
+        drop(open);
+        accept(handler.finish(command)?)
     }
 
     /// The instruction that the group amounts to.
-    #[inline]
-    pub(super) fn finish(&mut self, command: Command<'g>) -> Result<&mut Instruction> {
+    #[inline(always)]
+    fn finish(&mut self, command: Command<'g>) -> Result<&mut Instruction> {
         let Group { instruction, error, .. } = self.group.get_mut();
         if matches!(&command.work, Work::Task(task) if task.kind == TaskKind::Host) {
             instruction.operands.iter_mut().for_each(|operand| operand.place(Space::HOST));
@@ -124,14 +143,24 @@ impl<'g> Handler<'g> {
     }
 
     /// Adds a use of all of `buffer` on the queue's device, and returns its slot.
-    #[inline]
+    #[inline(always)]
     pub(super) fn declare<T: Element, I: Index>(&self, buffer: &Buffer<T, I>, mode: Mode) -> usize {
         let group = &mut *self.group.borrow_mut();
         if let Some(error) = &buffer.error {
             group.refuse(error.clone());
         }
         let extent = I::from_axes(buffer.extent).to_axes(1);
-        group.instruction.declare(&buffer.storage, buffer.origin, Region::of(extent), mode, self.device().space())
+        self.borrows.add(&buffer.storage);
+        // SAFETY: the list keeps the storage until `with` returns, after the instruction has been planned.
+        unsafe {
+            group.instruction.declare_borrowed(
+                &buffer.storage,
+                buffer.origin,
+                Region::of(extent),
+                mode,
+                self.queue.space,
+            )
+        }
     }
 
     /// The bindings so far, for a command to check and adjust those of its own accessors.
@@ -175,8 +204,10 @@ pub(super) mod sealed {
 /// Narrows the binding in `slot` of the open group.
 #[track_caller]
 pub(super) fn narrow<I: Index>(slot: usize, range: impl IntoRegion<I>) {
-    let open = OPEN.get().expect("`within` narrows an accessor inside its command group, not later in a task");
-    // SAFETY: `Handler::run` keeps the pointer in this thread's variable only while it borrows the group.
+    let open = SUBMITTER
+        .with(|submitter| submitter.open.get())
+        .expect("`within` narrows an accessor inside its command group, not later in a task");
+    // SAFETY: `Handler::with` keeps the pointer in this thread's variable only while it borrows the group.
     let group = unsafe { open.as_ref() };
     let Some(whole) = group.borrow().instruction.bindings.get(slot).map(|binding| binding.region) else { return };
     let part = range.into_region(&whole);

@@ -4,10 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::graph::Tape;
+use super::handler::SUBMITTER;
 use super::{Command, Event, Handler};
 use crate::device::Device;
 use crate::inspect::Dag;
 use crate::model::{Counters, Optimisations, Result, setting};
+use crate::plan::{Instruction, Label};
 use crate::runtime::{QueueState, Runtime};
 
 /// Submits commands to one device. They run as if in submission order, in fact as soon as their data
@@ -75,13 +77,12 @@ impl Queue {
     #[inline]
     #[track_caller]
     pub fn submit(&self, group: impl for<'g> FnOnce(&Handler<'g>) -> Command<'g>) -> Result<Event> {
-        let mut handler = Handler::new(&self.state);
-        let command = handler.run(group);
-        let command = handler.finish(command)?;
-        match &self.tape {
+        let label = Label::here("submit");
+        let accept = |command: &mut Instruction| match &self.tape {
             None => Ok(Event::of_one(&self.state.ticket, self.state.submit(command)?)),
             Some(tape) => tape.add(&self.state, command),
-        }
+        };
+        SUBMITTER.with(move |submitter| Handler::with(&self.state, label, submitter, group, accept))
     }
 
     /// Waits for every command submitted to this queue so far.

@@ -6,15 +6,16 @@ use std::sync::atomic::AtomicU64;
 use std::thread::ThreadId;
 
 use crossbeam::utils::CachePadded;
-use parking_lot::{Mutex, MutexGuard};
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::Dispatch;
 use super::host::Hosts;
 use super::lane::Fresh;
 use super::pool::Pool;
+use super::standby::Lull;
 use crate::device::Role;
 use crate::model::{BufferId, Id, Mode, Region};
-use crate::plan::{Instruction, Planner};
+use crate::plan::{Instruction, Planner, Storage};
 
 /// A host guard that the user holds, or is waiting for.
 pub struct LiveGuard {
@@ -33,10 +34,10 @@ pub struct State {
     pub guards: Vec<LiveGuard>,
 }
 
-pub type Locked<'a> = MutexGuard<'a, State>;
+pub type Locked<'a> = SpinMutexGuard<'a, State>;
 
 pub struct Executor {
-    state: CachePadded<Mutex<State>>,
+    state: CachePadded<SpinMutex<State>>,
     /// Rises whenever a lane becomes busy, so that waiters know to look again.
     pub(super) lanes_changed: Arc<CachePadded<AtomicU64>>,
     pub(super) pool: Arc<Pool>,
@@ -49,25 +50,14 @@ impl Executor {
             let (pool, hosts, lanes_changed) = (Arc::<Pool>::default(), Arc::<Hosts>::default(), Arc::default());
             let dispatch = Dispatch::new(this, &pool, &hosts, &lanes_changed);
             let state = State { planner: Planner::default(), dispatch, guards: Vec::new() };
-            Self { state: Mutex::new(state).into(), lanes_changed, pool, hosts }
+            Self { state: SpinMutex::new(state).into(), lanes_changed, pool, hosts }
         })
     }
 
-    /// Takes the rank's lock. It is held briefly, so spinning beats being put to sleep and woken.
+    /// Takes the rank's lock.
     #[inline]
     pub fn lock(&self) -> Locked<'_> {
-        self.state.try_lock().unwrap_or_else(|| self.lock_contended())
-    }
-
-    #[cold]
-    fn lock_contended(&self) -> Locked<'_> {
-        for round in 0..64 {
-            (0..1 << round.min(4)).for_each(|_| std::hint::spin_loop());
-            if let Some(state) = self.state.try_lock() {
-                return state;
-            }
-        }
-        self.state.lock()
+        acquire(&self.state)
     }
 
     /// Has the CPU's share be one in `sharers` of the cores, and returns the old number.
@@ -84,20 +74,25 @@ impl Executor {
         first: impl FnOnce(&mut Dispatch),
     ) -> Locked<'_> {
         finished.iter_mut().for_each(|instruction| instruction.let_go());
-        let mut state = self.lock();
-        first(&mut state.dispatch);
-        finished.drain(..).for_each(|instruction| state.retire(instruction));
-        state.dispatch.settle();
+        let (mut state, mut unused) = (self.lock(), Vec::new());
+        let overtaken =
+            finished.iter_mut().fold(false, |any, instruction| any | state.conclude(instruction, &mut unused));
+        // Freeing can be slow, but is done before anything is told that the last use has finished.
+        if !unused.is_empty() {
+            drop((state, unused));
+            state = self.lock();
+        }
+        let dispatch = &mut state.dispatch;
+        dispatch.lanes.overtaken = overtaken;
+        first(dispatch);
+        finished.drain(..).for_each(|instruction| dispatch.remove(instruction));
+        dispatch.settle();
         state
     }
 
     /// Retires one instruction, and starts what that makes ready.
-    pub fn retire(&self, mut instruction: Box<Instruction>) {
-        instruction.let_go();
-        let mut state = self.lock();
-        state.retire(instruction);
-        state.dispatch.settle();
-        self.follow_up(state, Role::Waiter);
+    pub fn retire(&self, instruction: Box<Instruction>) {
+        self.follow_up(self.retire_with(&mut vec![instruction], |_| {}), Role::Waiter);
     }
 
     /// Unlocks, and steps the lanes that were given work under the lock.
@@ -118,16 +113,36 @@ impl Executor {
 }
 
 impl State {
+    /// Settles whether a finished instruction has failed, and what follows from that. Returns whether a
+    /// failure has reached instructions that were released already.
     #[inline]
-    fn retire(&mut self, mut instruction: Box<Instruction>) {
+    fn conclude(&mut self, instruction: &mut Instruction, unused: &mut Vec<Storage>) -> bool {
         let schedule = &mut self.dispatch.schedule;
+        let mut overtaken = false;
         // On an in-order lane it may have run on the output of a failure. That is the first cause.
-        if let Some(inherited) = schedule.node(instruction.id).failure.take() {
-            instruction.failure = Some(inherited);
+        if let Some(inherited) = &schedule.node(instruction.id).failure {
+            instruction.failure = Some(inherited.clone());
         } else if let Some(error) = &instruction.failure {
-            self.dispatch.lanes.overtaken |= schedule.spread_failure(instruction.id, error);
+            overtaken = schedule.spread_failure(instruction.id, error);
         }
-        self.planner.retire(&instruction);
-        self.dispatch.remove(instruction);
+        self.planner.retire(instruction, unused);
+        overtaken
     }
+}
+
+/// Takes a lock that is only ever held briefly. Releasing such a lock is a plain store, which saves a
+/// tenth of the cost of a tiny command, and spinning beats being put to sleep and woken.
+#[inline]
+pub(super) fn acquire<T>(lock: &SpinMutex<T>) -> SpinMutexGuard<'_, T> {
+    #[cold]
+    fn contended<T>(lock: &SpinMutex<T>) -> SpinMutexGuard<'_, T> {
+        let mut lull = Lull::default();
+        loop {
+            lull.between_polls();
+            if let Some(guard) = (!lock.is_locked()).then(|| lock.try_lock()).flatten() {
+                return guard;
+            }
+        }
+    }
+    lock.try_lock().unwrap_or_else(|| contended(lock))
 }

@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use crossbeam::utils::CachePadded;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
+use spin::mutex::SpinMutex;
 
+use super::executor::acquire;
 use super::standby::{Call, Lull, Standby};
 use super::{Dispatch, Executor, Target};
 use crate::device::{Device, DeviceKind, Engine, Role, Step, Tray};
@@ -29,7 +30,7 @@ struct Driver {
 pub struct Lane {
     index: u32,
     in_order: bool,
-    driver: CachePadded<Mutex<Driver>>,
+    driver: CachePadded<SpinMutex<Driver>>,
     /// Something has happened that the engine has not been shown. Changed under the rank's lock.
     mail: AtomicBool,
     /// It is on the busy list. Changed under the rank's lock.
@@ -57,7 +58,7 @@ impl Lane {
             Self {
                 index: index as u32,
                 in_order: engine.is_in_order(),
-                driver: Mutex::new(Driver { engine, tray: Tray::default() }).into(),
+                driver: SpinMutex::new(Driver { engine, tray: Tray::default() }).into(),
                 mail: AtomicBool::new(false),
                 busy: AtomicBool::new(false),
                 attended: AtomicBool::new(false),
@@ -90,7 +91,7 @@ impl Lane {
 
     /// Gives the engine its new work, steps it once, and retires what it has finished.
     pub(super) fn step(&self, executor: &Executor, role: Role, fresh: &mut Fresh) -> Step {
-        let driver = if role == Role::Worker { Some(self.driver.lock()) } else { self.driver.try_lock() };
+        let driver = if role == Role::Worker { Some(acquire(&self.driver)) } else { self.driver.try_lock() };
         let Some(mut driver) = driver else { return Step::Waiting };
         let Driver { engine, tray } = &mut *driver;
         if self.mail.load(Acquire) {

@@ -174,6 +174,7 @@ impl Schedule {
     #[cold]
     pub fn spread_failure(&mut self, id: Id, error: &Error) -> bool {
         let mut overtaken = false;
+        self.node(id).failure = Some(error.clone());
         self.stack.push(id.slot);
         while let Some(slot) = self.stack.pop() {
             for successor in self.nodes[slot as usize].successors.clone() {

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::{Native, Storage, Task, TaskContext, TaskKind};
 use crate::kernel::{Fault, Launch};
-use crate::model::{Binding, BufferId, Error, ErrorKind, Id, Memory, Mode, Optimisations, Region, Result, Space};
+use crate::model::{Binding, BufferId, Error, ErrorKind, Id, Mode, Optimisations, Region, Result, Space};
 
 /// What an instruction does with its bindings.
 pub enum Work {
@@ -72,10 +73,9 @@ impl fmt::Display for Label {
 }
 
 /// The buffer behind a binding.
-#[derive(Clone)]
 pub struct Operand {
-    /// Let go just before the instruction retires, outside the rank's lock.
-    storage: Option<Arc<Storage>>,
+    /// Not counted: whoever declared it keeps it alive until it is planned, and then the planner does.
+    storage: ManuallyDrop<Arc<Storage>>,
     /// Where the user's view starts in the buffer.
     pub origin: [usize; 3],
     /// Which copy of the buffer is used.
@@ -84,16 +84,33 @@ pub struct Operand {
     pub buffer: BufferId,
 }
 
+/// # Safety
+/// The copy is used only while some counted reference lives.
+#[inline(always)]
+unsafe fn uncounted(storage: &Arc<Storage>) -> ManuallyDrop<Arc<Storage>> {
+    // SAFETY: the copy is never dropped, and the caller answers for its use.
+    ManuallyDrop::new(unsafe { std::ptr::read(storage) })
+}
+
+impl Clone for Operand {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        // SAFETY: a clone stands for the same use of the buffer, which is kept alive in the same way.
+        Self { storage: unsafe { uncounted(&self.storage) }, ..*self }
+    }
+}
+
 impl Operand {
-    #[inline]
+    /// Not to be called once the instruction has retired.
+    #[inline(always)]
     pub fn storage(&self) -> &Arc<Storage> {
-        self.storage.as_ref().expect("an instruction holds its buffers until it retires")
+        &self.storage
     }
 
-    /// Asks for the copy in `space`. A buffer in host or managed memory has only the one.
+    /// Asks for the copy in `space`.
     #[inline]
     pub fn place(&mut self, space: Space) {
-        self.space = if self.storage().memory == Memory::Device { space } else { Space::HOST };
+        self.space = self.storage.space_for(space);
     }
 }
 
@@ -113,6 +130,8 @@ pub struct Instruction {
     pub bindings: SmallVec<[Binding; 4]>,
     /// One for each binding.
     pub operands: SmallVec<[Operand; 4]>,
+    /// References to its buffers, where nothing else keeps them until it is planned.
+    pub held: Vec<Arc<Storage>>,
 }
 
 // SAFETY: only a task's closure and an exchange are not `Sync`. The closure is used through `&mut`,
@@ -133,10 +152,11 @@ impl Instruction {
             failure: None,
             bindings: SmallVec::new(),
             operands: SmallVec::new(),
+            held: Vec::new(),
         }
     }
 
-    /// Makes this spent instruction into `other`, which keeps only its label. Only what is in use is copied.
+    /// Makes this spent instruction into `other`, which keeps its label and its references.
     #[inline]
     pub fn take_over(&mut self, other: &mut Self) {
         (self.id, self.optimisations, self.applied, self.on_cpu) =
@@ -146,9 +166,9 @@ impl Instruction {
         (self.exchange, self.failure) = (other.exchange.take(), other.failure.take());
         self.bindings.clear();
         self.operands.clear();
-        for (binding, operand) in other.bindings.iter().zip(&mut other.operands) {
-            self.bindings.push(*binding);
-            self.operands.push(Operand { storage: operand.storage.take(), ..*operand });
+        for (binding, operand) in other.bindings.iter().zip(&other.operands) {
+            push(&mut self.bindings, || *binding);
+            push(&mut self.operands, || operand.clone());
         }
     }
 
@@ -163,7 +183,7 @@ impl Instruction {
         let exchange = self.exchange.as_ref().map(|exchange| exchange.again()).transpose()?;
         let (label, bindings, operands) =
             (self.label.clone(), SmallVec::from_slice(&self.bindings), self.operands.clone());
-        Ok(Self { work, label, exchange, failure: self.failure.take(), bindings, operands, ..*self })
+        Ok(Self { work, label, exchange, failure: self.failure.take(), bindings, operands, held: Vec::new(), ..*self })
     }
 
     /// Whether it belongs to a window's epoch.
@@ -173,7 +193,6 @@ impl Instruction {
     }
 
     /// Adds a use of `region` of the view at `origin`, in `space`, and returns its slot.
-    #[inline]
     pub fn declare(
         &mut self,
         storage: &Arc<Storage>,
@@ -182,12 +201,29 @@ impl Instruction {
         mode: Mode,
         space: Space,
     ) -> usize {
+        self.held.push(storage.clone());
+        // SAFETY: the instruction holds it.
+        unsafe { self.declare_borrowed(storage, origin, region, mode, space) }
+    }
+
+    /// As `declare`, without taking a reference.
+    ///
+    /// # Safety
+    /// `storage` stays alive until the instruction has been planned or dropped.
+    #[inline(always)]
+    pub unsafe fn declare_borrowed(
+        &mut self,
+        storage: &Arc<Storage>,
+        origin: [usize; 3],
+        region: Region,
+        mode: Mode,
+        space: Space,
+    ) -> usize {
         let base = std::ptr::null_mut();
-        self.bindings.push(Binding { base, region, stride: storage.stride(), size: storage.size, mode });
-        let mut operand = Operand { storage: Some(storage.clone()), origin, space, buffer: BufferId::default() };
-        operand.place(space);
-        self.operands.push(operand);
-        self.bindings.len() - 1
+        push(&mut self.bindings, || Binding { base, region, stride: storage.stride(), size: storage.size, mode });
+        // SAFETY: the caller's promise, and then the planner's hold.
+        let (space, storage) = (storage.space_for(space), unsafe { uncounted(storage) });
+        push(&mut self.operands, || Operand { storage, origin, space, buffer: BufferId::default() })
     }
 
     /// The region of `slot` in the coordinates of its whole buffer.
@@ -269,13 +305,28 @@ impl Instruction {
         }
     }
 
-    /// Drops the closure and the holds on buffers, which can run user code and free memory.
+    /// Drops what can run the user's code, which must not happen under the rank's lock.
     #[inline]
     pub fn let_go(&mut self) {
-        if !self.is_transfer() {
+        if matches!(self.work, Work::Task(_)) {
             self.work = Work::Nothing;
         }
         self.exchange = None;
-        self.operands.iter_mut().for_each(|operand| operand.storage = None);
     }
+}
+
+/// Appends a value that is built in its place, which spares a copy that would stall on the stores just
+/// made. Returns its position.
+#[inline(always)]
+fn push<T>(list: &mut SmallVec<[T; 4]>, make: impl FnOnce() -> T) -> usize {
+    let len = list.len();
+    if len == list.capacity() {
+        list.reserve(1);
+    }
+    // SAFETY: there is room for one more, which is initialised before it is counted.
+    unsafe {
+        list.as_mut_ptr().add(len).write(make());
+        list.set_len(len + 1);
+    }
+    len
 }

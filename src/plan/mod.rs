@@ -4,6 +4,7 @@
 //! a path leads from the earlier to the later, unless the earlier has finished. Edges only point
 //! forward, so no cycle forms.
 
+mod borrows;
 mod deferral;
 mod fusion;
 mod history;
@@ -15,6 +16,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 
+pub use borrows::Borrows;
 pub use deferral::Deferral;
 pub use fusion::{Cell, Hazard, MOST_MEMBERS, Planned};
 pub use history::{History, Reason};

@@ -57,7 +57,8 @@ struct Buffer {
     sole: Option<(Space, usize)>,
     /// Bindings of pending instructions.
     pending: u32,
-    released: bool,
+    /// The hold that they share.
+    held: Option<Arc<Storage>>,
     values: RegionMap<Values>,
     replicas: SmallVec<[(Replica, History); 1]>,
 }
@@ -118,11 +119,10 @@ impl Planner {
     /// Starts to track a buffer of zeros that has no memory yet.
     pub fn register(&mut self, storage: &Storage, rank: Arc<dyn Any + Send + Sync>) -> Home {
         while let Some(id) = self.departures.released.pop() {
-            self.buffers[id.0 as usize].released = true;
-            self.remove_if_unused(id);
+            self.buffers.remove(id.0 as usize);
         }
         let values = RegionMap::new(storage.extent, Values { holders: 0, fresh: true, poison: None });
-        let buffer = Buffer { sole: None, pending: 0, released: false, values, replicas: SmallVec::new() };
+        let buffer = Buffer { sole: None, pending: 0, held: None, values, replicas: SmallVec::new() };
         Home { rank, id: BufferId(self.buffers.insert(buffer) as u32), departures: self.departures.clone() }
     }
 
@@ -196,22 +196,21 @@ impl Planner {
         self.order(command, graph)
     }
 
-    /// Takes note that an instruction has finished or failed, while it still counts as pending.
+    /// Takes note that an instruction has finished or failed, while it still counts as pending. The
+    /// buffers that were kept only for it go to `unused`, to be dropped.
     #[inline]
-    pub fn retire(&mut self, instruction: &Instruction) {
+    pub fn retire(&mut self, instruction: &Instruction, unused: &mut Vec<Storage>) {
         if let Some(error) = &instruction.failure {
             self.undo_writes(instruction, error);
         }
         for operand in &instruction.operands {
-            self.buffers[operand.buffer.0 as usize].pending -= 1;
-            self.remove_if_unused(operand.buffer);
-        }
-    }
-
-    #[inline]
-    fn remove_if_unused(&mut self, id: BufferId) {
-        if let Buffer { released: true, pending: 0, .. } = self.buffers[id.0 as usize] {
-            self.buffers.remove(id.0 as usize);
+            let buffer = &mut self.buffers[operand.buffer.0 as usize];
+            buffer.pending -= 1;
+            if buffer.pending == 0
+                && let Some(storage) = buffer.held.take().and_then(Arc::into_inner)
+            {
+                unused.push(storage);
+            }
         }
     }
 
@@ -222,6 +221,7 @@ impl Planner {
         for (operand, binding) in instruction.operands.iter().zip(&mut instruction.bindings) {
             let buffer = &mut self.buffers[operand.buffer.0 as usize];
             buffer.pending += 1;
+            buffer.held.get_or_insert_with(|| operand.storage().clone());
             let Some(index) = buffer.index_of(operand.space) else { continue };
             let (replica, history) = &mut buffer.replicas[index];
             binding.base = base(replica.address, binding, operand.origin);
@@ -269,7 +269,10 @@ impl Planner {
             transfer.optimisations = command.optimisations;
             transfer.work = from.map_or(Work::Zero, |from| Work::Transfer { pageable: to.pageable || from.pageable });
             for (replica, mode) in [(to, Mode::Overwrite)].into_iter().chain(from.map(|from| (from, Mode::Read))) {
-                let side = transfer.declare(command.operands[slot].storage(), [0; 3], part, mode, replica.space);
+                // SAFETY: the transfer is planned just below, while the command still has the buffer.
+                let side = unsafe {
+                    transfer.declare_borrowed(command.operands[slot].storage(), [0; 3], part, mode, replica.space)
+                };
                 transfer.operands[side].buffer = id;
             }
             let edges = self.order(&mut transfer, graph);

@@ -1,6 +1,6 @@
 //! What all views of one buffer share: its shape, its name and its memory.
 //!
-//! Each pending instruction holds its buffers' storage, so memory outlives the last use of it.
+//! The planner holds it while any instruction on it is pending, so memory outlives the last use of it.
 
 use std::any::Any;
 use std::fmt;
@@ -12,7 +12,7 @@ use crossbeam::queue::SegQueue;
 use parking_lot::Mutex;
 
 use super::Label;
-use crate::model::{BufferId, Memory, Mode, Region};
+use crate::model::{BufferId, Memory, Mode, Region, Space};
 
 /// How buffers tell their rank that they are gone, without taking its lock.
 #[derive(Default)]
@@ -101,6 +101,12 @@ impl Storage {
         [self.extent[1].wrapping_mul(self.extent[2]), self.extent[2]]
     }
 
+    /// Which copy serves a command in `space`. A buffer in host or managed memory has only the one.
+    #[inline(always)]
+    pub fn space_for(&self, space: Space) -> Space {
+        if self.memory == Memory::Device { space } else { Space::HOST }
+    }
+
     pub fn has_one_view(&self) -> bool {
         self.views.load(Ordering::Acquire) == 1
     }
@@ -109,13 +115,15 @@ impl Storage {
         self.views.fetch_add(1, Ordering::Relaxed);
     }
 
-    pub fn remove_view(&self) {
-        if self.views.fetch_sub(1, Ordering::AcqRel) == 1
-            && let Some(home) = self.home.get()
-        {
+    pub fn remove_view(self: &Arc<Self>) {
+        if self.views.fetch_sub(1, Ordering::AcqRel) != 1 {
+            return;
+        }
+        super::borrows::bequeath_to_borrowers(self);
+        if let Some(home) = self.home.get() {
             let bytes = self.bytes().unwrap_or(0) * self.allocations.lock().len();
-            self.orphaned_bytes.store(bytes, Ordering::Relaxed);
-            home.departures.orphaned_bytes.fetch_add(bytes, Ordering::Relaxed);
+            let counted = self.orphaned_bytes.fetch_max(bytes, Ordering::Relaxed);
+            home.departures.orphaned_bytes.fetch_add(bytes.saturating_sub(counted), Ordering::Relaxed);
         }
     }
 }

@@ -88,7 +88,7 @@ impl Test {
     fn retire(&mut self, node: NodeIndex, failure: Option<&str>) {
         let (instruction, pending) = &mut self.recorded.graph[node];
         instruction.failure = failure.map(Error::other);
-        self.planner.retire(instruction);
+        self.planner.retire(instruction, &mut Vec::new());
         *pending = false;
     }
 

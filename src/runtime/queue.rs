@@ -9,7 +9,7 @@ use super::Runtime;
 use crate::device::{Device, DeviceKind};
 use crate::exec::{AccountId, DeviceLanes, Executor, Goal, Locked, Patience, Target};
 use crate::inspect::{Dag, Log};
-use crate::model::{Counters, Error, Id, Optimisations, Result};
+use crate::model::{Counters, Error, Id, Optimisations, Result, Space};
 use crate::plan::in_task;
 
 /// How many commands a new queue records for `dag`.
@@ -27,6 +27,7 @@ pub struct QueueState {
     pub ticket: Arc<Ticket>,
     pub optimisations: Optimisations,
     /// What every submit asks of `lanes`.
+    pub space: Space,
     pub(super) is_cpu: bool,
     pub(super) compute: Target,
     /// Whether `log` has room. Both change under the rank's lock.
@@ -52,7 +53,17 @@ impl QueueState {
         let ticket = Arc::new(Ticket { executor: runtime.executor.clone(), account });
         let (recording, log) = (AtomicBool::new(true), Mutex::new(Log::new(RECORDED)));
         let (is_cpu, compute) = (device.kind() == DeviceKind::Cpu, lanes.compute.target());
-        let queue = Arc::new(Self { runtime, lanes, ticket, optimisations, is_cpu, compute, recording, log });
+        let queue = Arc::new(Self {
+            runtime,
+            lanes,
+            ticket,
+            optimisations,
+            space: device.space(),
+            is_cpu,
+            compute,
+            recording,
+            log,
+        });
         queue.runtime.adopt(&queue);
         Ok(queue)
     }

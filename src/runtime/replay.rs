@@ -23,7 +23,8 @@ impl Recorded {
         let mut template = Instruction::new(Label::here("recorded"));
         template.take_over(command);
         // The graph counts as the user's handle on each buffer.
-        template.operands.iter().for_each(|operand| operand.storage().add_view());
+        template.held = template.operands.iter().map(|operand| operand.storage().clone()).collect();
+        template.held.iter().for_each(|storage| storage.add_view());
         if matches!(template.work, Work::Task(_)) {
             // A task's closure is state too, so its launches take turns.
             let turn = Arc::new(Storage::new([1; 3], 1, 1, Memory::Device));
@@ -36,7 +37,7 @@ impl Recorded {
 
 impl Drop for Recorded {
     fn drop(&mut self) {
-        self.template.operands.iter().for_each(|operand| operand.storage().remove_view());
+        self.template.held.iter().for_each(Storage::remove_view);
     }
 }
 
