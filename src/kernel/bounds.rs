@@ -111,7 +111,7 @@ struct Inputs<'a> {
 }
 
 /// A set of accessors. A kernel has at most as many as this has bits.
-pub(super) type Accessors = u64;
+pub type Accessors = u64;
 
 impl Bounds {
     pub fn of(ir: &Ir) -> Self {

@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 
 use super::accessor::{Atomic, Chunks, Read, Reduction, Scattered, Write};
 use super::atomic::{AtomicNumber, AtomicView};
+use super::bounds::Accessors;
 use super::closure::Words;
 use super::cpu::{Folder, Frame};
 use super::ir::{Accessor, Expr, Fold, Role};
@@ -47,6 +48,8 @@ pub trait Capture<'g> {
     const WORDS: usize;
     /// Whether it holds a reduction.
     const REDUCES: bool = false;
+    /// Whether it holds an output that could be staged.
+    const STREAMS: bool = false;
     /// What the body sees, where writable accessors are indexed by `Rule`.
     type View<Rule>;
 
@@ -69,6 +72,10 @@ pub trait Capture<'g> {
         // SAFETY: views own nothing, and `bound` itself is never used as one.
         unsafe { std::ptr::read(bound) }
     }
+
+    /// Has the memory of each `staged` accessor stand for the elements `by` columns further on.
+    #[inline(always)]
+    fn advance<Rule>(_bound: &mut Self::View<Rule>, _staged: Accessors, _by: usize) {}
 }
 
 /// The words that captures are being packed into.
@@ -140,7 +147,15 @@ macro_rules! accessors {
     ($($name:ident<$class:ident> => $view:ident<$($rule:ty)?>, $role:ident;)*) => {$(
         impl<'g, T: $class, I: Index> Capture<'g> for $name<'g, T, I> {
             const WORDS: usize = 1;
+            const STREAMS: bool = matches!(Role::$role, Role::Write);
             type View<Rule> = $view<T, I $(, $rule)?>;
+
+            #[inline(always)]
+            fn advance<Rule>(bound: &mut Self::View<Rule>, staged: Accessors, by: usize) {
+                if Self::STREAMS {
+                    bound.0.advance(staged, by);
+                }
+            }
 
             #[inline(always)]
             fn pack(self, packer: &mut Packer) {
@@ -232,7 +247,13 @@ macro_rules! tuple_captures {
         impl<'g, $($name: Capture<'g>),*> Capture<'g> for ($($name,)*) {
             const WORDS: usize = 0 $(+ $name::WORDS)*;
             const REDUCES: bool = false $(|| $name::REDUCES)*;
+            const STREAMS: bool = false $(|| $name::STREAMS)*;
             type View<Rule> = ($($name::View<Rule>,)*);
+
+            #[inline(always)]
+            fn advance<Rule>(bound: &mut Self::View<Rule>, staged: Accessors, by: usize) {
+                $($name::advance(&mut bound.$position, staged, by);)*
+            }
 
             #[inline(always)]
             fn pack(self, packer: &mut Packer) {

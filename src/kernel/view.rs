@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 use std::ops;
 
 use super::accessor::{Chunks, Reduction, Scattered, Write};
+use super::bounds::Accessors;
 use super::fault::Escape;
 use super::reducer::Reducer;
 use crate::model::{Binding, Element, Index};
@@ -30,6 +31,12 @@ impl Grid {
         let (start, end) = (binding.region.start, binding.region.end);
         let extent = [end[0] - start[0], end[1] - start[1], end[2] - start[2]];
         Self { first, start, extent, stride: binding.stride, accessor, checked }
+    }
+
+    /// Moves the region along its last axis, over the same memory, if this accessor is among `staged`.
+    #[inline(always)]
+    pub fn advance(&mut self, staged: Accessors, by: usize) {
+        self.start[2] += by * (staged >> self.accessor & 1) as usize;
     }
 
     /// The address of an element of the region. Any other index is a fault.

@@ -5,6 +5,7 @@ use std::ptr::dangling_mut;
 
 use super::Folder;
 use super::isa::{self, Entry, OUTPUTS, Routine};
+use super::stream::Stream;
 use crate::kernel::capture::Capture;
 use crate::kernel::closure::{Style, conjure};
 use crate::kernel::ir::Role;
@@ -29,6 +30,8 @@ pub(super) struct Job {
     pub lane: usize,
     pub count: usize,
     pub checked: bool,
+    /// Null, unless the job is one row of proved items with some outputs staged.
+    pub stream: *const Stream,
 }
 
 /// The address of the first element of a binding's region.
@@ -119,14 +122,19 @@ where
         let Job { words, bindings, .. } = *job;
         let mut frame = Frame { words, bindings, lanes, outputs, next_output, next_accessor: 0, checked };
         // SAFETY: the job's words were packed from `C`, by a draft that had a `Body`.
-        let (views, body, Region { start, end }) = unsafe { (C::bind(&mut frame), conjure::<Body>(), *job.range) };
+        let (mut views, body, Region { start, end }) = unsafe { (C::bind(&mut frame), conjure::<Body>(), *job.range) };
         if S::DIMENSIONS == 0 {
             // SAFETY: the captures are bound.
             return body(views, unsafe { S::parameter(&frame, [0; 3]) });
         }
         let ([mut plane, mut row, mut column], mut lane, mut left) = (job.first, job.lane, job.count);
+        // SAFETY: the job's stream outlives it.
+        let stream = if checked || !C::STREAMS { None } else { unsafe { job.stream.as_ref() } };
         loop {
             let mut run = left;
+            if let Some(stream) = stream {
+                run = run.min(stream.stretch);
+            }
             if S::DIMENSIONS > 1 && end[2] - column < run {
                 run = end[2] - column;
             }
@@ -140,6 +148,11 @@ where
                     unsafe { (C::for_item(&views, lane + k), S::parameter(&frame, [plane, row, column + k])) };
                 body(views, parameter);
                 k += 1;
+            }
+            if let Some(stream) = stream {
+                // SAFETY: the run has filled the stages.
+                unsafe { stream.flush(job.count - left, run, outputs) };
+                C::advance(&mut views, stream.accessors, run);
             }
             (left, lane, column) = (left - run, (lane + run) % LANES, column + run);
             if left == 0 {
@@ -204,7 +217,8 @@ impl Code {
     #[inline(always)]
     pub(super) unsafe fn run_single(&self, launch: &Launch, bindings: &[Binding]) {
         let (words, bindings, range) = (launch.words.as_ptr(), bindings.as_ptr(), &raw const launch.range);
-        let job = Job { words, bindings, range, first: [0; 3], lane: 0, count: 1, checked: true };
+        let job =
+            Job { words, bindings, range, first: [0; 3], lane: 0, count: 1, checked: true, stream: std::ptr::null() };
         // SAFETY: the caller's promise. A single task takes no outputs.
         unsafe { isa::enter(self.entry(true), &job, dangling_mut(), [dangling_mut(); OUTPUTS]) }
     }

@@ -5,7 +5,7 @@ use std::ptr::dangling_mut;
 
 use super::isa::{self, OUTPUTS};
 use super::loops::{Job, first_element, is_output};
-use super::stream;
+use super::stream::{self, Stream};
 use crate::kernel::facts::Reach;
 use crate::kernel::fault::COUNT_OVER_LIMIT;
 use crate::kernel::launch::Launch;
@@ -21,6 +21,14 @@ enum Proved {
     None,
     Within(Region),
     All,
+}
+
+/// Which loop runs some items.
+#[derive(Clone, Copy)]
+pub(super) enum Manner<'a> {
+    Checked,
+    Proved,
+    Streamed(&'a Stream),
 }
 
 pub(super) struct Runner<'a> {
@@ -61,9 +69,8 @@ impl<'a> Runner<'a> {
         // SAFETY: the caller's promise, and the proof.
         unsafe {
             match &self.proved {
-                _ if items.is_empty() => {}
-                Proved::None => self.enter(self.bindings, items, lanes, true),
-                Proved::All if !self.streams => self.enter(self.bindings, items, lanes, false),
+                Proved::None => self.enter(self.bindings, items, lanes, Manner::Checked),
+                Proved::All if !self.streams => self.enter(self.bindings, items, lanes, Manner::Proved),
                 Proved::All => self.run_rows(items, lanes, &self.launch.range),
                 Proved::Within(inner) => self.run_rows(items, lanes, inner),
             }
@@ -88,7 +95,7 @@ impl<'a> Runner<'a> {
                 if proved && self.streams {
                     stream::run(self, stretch, lanes);
                 } else {
-                    self.enter(self.bindings, stretch, lanes, !proved);
+                    self.enter(self.bindings, stretch, lanes, if proved { Manner::Proved } else { Manner::Checked });
                 }
             }
         }
@@ -110,9 +117,14 @@ impl<'a> Runner<'a> {
     }
 
     /// # Safety
-    /// As for [`Self::run`], with at least one item. Unless `checked`, they stay inside `bindings`.
+    /// As for [`Self::run`]. Unless they are checked, the items stay inside `bindings`.
     #[inline]
-    pub unsafe fn enter(&self, bindings: &[Binding], items: Range<usize>, lanes: *mut u8, checked: bool) {
+    pub unsafe fn enter(&self, bindings: &[Binding], items: Range<usize>, lanes: *mut u8, manner: Manner) {
+        if items.is_empty() {
+            return;
+        }
+        let checked = matches!(manner, Manner::Checked);
+        let stream = if let Manner::Streamed(stream) = manner { stream } else { std::ptr::null() };
         let Launch { program, words, range, .. } = self.launch;
         let mut outputs = [dangling_mut(); OUTPUTS];
         for (output, access) in outputs.iter_mut().zip(program.accesses.iter().filter(|access| is_output(access.role)))
@@ -121,7 +133,8 @@ impl<'a> Runner<'a> {
             *output = if first.is_null() { dangling_mut() } else { first };
         }
         let (first, lane, count) = (self.index(items.start), items.start % LANES, items.len());
-        let job = Job { words: words.as_ptr(), bindings: bindings.as_ptr(), range, first, lane, count, checked };
+        let job =
+            Job { words: words.as_ptr(), bindings: bindings.as_ptr(), range, first, lane, count, checked, stream };
         // SAFETY: the caller's promise.
         unsafe { isa::enter(program.code.entry(checked), &job, lanes, outputs) }
     }
