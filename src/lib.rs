@@ -22,6 +22,10 @@ mod runtime;
 
 mod api;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/kernels.md")]
+mod kernels_manual {}
+
 pub use api::{Accessor, Buffer, Buffer2, Buffer3, Command, Event, Graph, Handler, HostRead, HostWrite, Queue, Task};
 pub use api::{Communicator, Counts, Remote, Transport, Window, World};
 pub use api::{Released, View, ViewMut};

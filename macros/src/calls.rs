@@ -123,8 +123,13 @@ impl Translator {
         } else {
             let mut function = path.clone();
             function.segments.last_mut().expect("a path has a segment").arguments = syn::PathArguments::None;
-            let twin = at!(name => __k::call::<#function>().returns(<#function>::staged #generics(#(#operands),*)));
-            (at!(name => <#function>::host #generics), twin)
+            // The name is a type only if the function is marked. If not, the glob supplies one that gets a clear error.
+            let import = at!(name => #[allow(unused_imports)] use {#function as __Callee, ::syclet::kernel::stage::unmarked::*};);
+            let (enter, staged) = (
+                at!(name => ({ #import __k::call::<__Callee>() })),
+                at!(name => ({ #import __Callee::staged #generics })),
+            );
+            (at!(name => ({ #import __Callee::host #generics })), at!(name => #enter.returns(#staged(#(#operands),*))))
         };
         *call.func = Expr::Verbatim(host);
         Ok(twin)

@@ -46,7 +46,8 @@ impl Estimate {
         if fits { self } else { any }
     }
 
-    fn apply(op: Op, a: Self, b: Self) -> Option<Self> {
+    fn apply(op: Op, a: Self, b: Self, scalar: Scalar) -> Option<Self> {
+        let bits = 8 * scalar.size() as i128;
         let natural = a.low >= 0 && b.low >= 0;
         Some(match (op, a.item, b.item) {
             (Op::Add, None, item) | (Op::Add, item, None) => Self { item, low: a.low + b.low, high: a.high + b.high },
@@ -62,10 +63,11 @@ impl Estimate {
             (Op::Div, ..) if natural => Self::between(a.low / b.high.max(1), a.high / b.low.max(1)),
             (Op::Rem, ..) if natural => Self::between(0, a.high.min(b.high.max(1) - 1)),
             (Op::And, ..) if natural => Self::between(0, a.high.min(b.high)),
-            (Op::Shr, ..) if natural && b.high < 8 => Self::between(a.low >> b.high, a.high >> b.low),
-            (Op::Shl, ..) if natural && b.high < 8 => Self::between(a.low << b.low, a.high << b.high),
-            (Op::SaturatingSub, ..) if a.low >= b.high => Self::between(a.low - b.high, a.high - b.low),
-            (Op::SaturatingSub, ..) if natural => Self::between((a.low - b.high).min(0), a.high),
+            (Op::Shr, ..) if natural && b.high < bits => Self::between(a.low >> b.high, a.high >> b.low),
+            (Op::Shl, ..) if natural && b.high < bits => Self::between(a.low << b.low, a.high << b.high),
+            (Op::SaturatingSub, ..) if !scalar.is_signed() => {
+                Self::between((a.low - b.high).max(0), (a.high - b.low).max(0))
+            }
             _ => return None,
         })
     }
@@ -173,7 +175,7 @@ fn estimate(term: Term, scalar: Scalar, earlier: &[Estimate], inputs: Option<&In
         (Term::Extent(word, axis), Some(inputs)) => {
             Some(Estimate::exactly(inputs.bindings[inputs.words[word] as usize].region.extent()[axis] as u64, scalar))
         }
-        (Term::Apply(op, a, b), _) => Estimate::apply(op, earlier[a], earlier[b]),
+        (Term::Apply(op, a, b), _) => Estimate::apply(op, earlier[a], earlier[b], scalar),
         (Term::Cast(a), _) => Some(earlier[a]),
         (Term::Either(a, b), _) => {
             let (a, b) = (earlier[a], earlier[b]);

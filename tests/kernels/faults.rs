@@ -29,6 +29,38 @@ fn a_read_out_of_bounds_names_the_accessor_the_index_and_the_range() {
     fails!(["index 300 of `x`"], |x, y, i| x[(i as u8 as usize + 45).max(1)]);
 }
 
+/// Each index is one past the end for some item, by way of arithmetic that the proof of bounds follows.
+#[test]
+fn no_index_that_is_just_out_of_bounds_is_proved_safe() {
+    const TABLE: [usize; 3] = [0, 300, 5];
+    let (past, pair) = (301, [0usize, 300]);
+    fails!(["index 300"], |x, y, i| x[(i * 2 + 2) / 2]);
+    fails!(["index 300"], |x, y, i| x[(i + 7) % past]);
+    fails!(["index 300"], |x, y, i| x[(i + 7).min(pair[1])]);
+    fails!(["index 300"], |x, y, i| x[(i + 1) << 9 >> 9]);
+    fails!(["index 300"], |x, y, i| x[(i + 7) & 300]);
+    fails!(["index 300"], |x, y, i| x[(i + 3).saturating_sub(2)]);
+    fails!(["index 300"], |x, y, i| x[(-2 * (i as i32 - 300) / 2) as usize]);
+    fails!(["index 300"], |x, y, i| x[x.len() - i]);
+    fails!(["index 300"], |x, y, i| x[TABLE[i % 3]]);
+    fails!(["index 300"], |x, y, i| x[if i == 150 { 300 } else { i }]);
+    fails!(["index 300"], |x, y, i| {
+        let mut sum = 0;
+        for k in 0..=1 {
+            sum += x[i + k]
+        }
+        sum
+    });
+    fails!(["index 300"], |x, y, i| {
+        let mut sum = 0;
+        for k in (0..5).step_by(2).rev() {
+            sum += x[i.min(296) + k]
+        }
+        sum
+    });
+    fails!(["index 18446744073709551488"], |x, y, i| x[i.min(128) as i8 as usize]);
+}
+
 #[test]
 fn a_loop_that_runs_off_the_end_stops() {
     fails!(["index 300 of `x`"], |x, y, i| {

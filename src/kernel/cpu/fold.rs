@@ -20,7 +20,7 @@ use crate::model::{Binding, Element};
 enum Step {
     /// Sets these lanes to the identity.
     Clear(Range<usize>),
-    /// Folds so many initialised lanes by halves, and stores the result.
+    /// Folds so many initialised lanes by halves, stores the result, and clears them.
     Halve { used: usize, result: *mut u8 },
     /// Folds so many values as one tile, and stores the result or folds it into what is there.
     Total { values: *const u8, count: usize, result: *mut u8, onto: bool },
@@ -29,36 +29,34 @@ enum Step {
 struct Steps<T, Op>(PhantomData<(T, Op)>);
 
 impl<T: Element, Op: Reducer<T>> Steps<T, Op> {
-    /// Folds the upper lanes into the first `half`. Lanes from `used` on would hold the identity.
+    /// Three halvings at once: `N` values from `8 * N`. With constant lengths this is straight-line vector code.
     #[inline(always)]
-    unsafe fn fold_half(lanes: *mut T, half: usize, used: usize) {
-        for lane in 0..half.min(used.saturating_sub(half)) {
-            // SAFETY: both lanes are below `used`, which the caller has initialised.
-            unsafe { *lanes.add(lane) = Op::combine(*lanes.add(lane), *lanes.add(lane + half)) };
+    fn eighth<const N: usize>(lanes: &[T]) -> [T; N] {
+        let mut folded = [Op::identity(); N];
+        for (lane, folded) in folded.iter_mut().enumerate() {
+            let pair = |k: usize| Op::combine(lanes[lane + k * N], lanes[lane + (k + 4) * N]);
+            *folded = Op::combine(Op::combine(pair(0), pair(2)), Op::combine(pair(1), pair(3)));
         }
+        folded
     }
 
+    /// Folds the lanes that are in use, and leaves them cleared. The others would hold the identity.
     #[inline(always)]
-    unsafe fn halve(lanes: *mut T, used: usize) -> T {
-        // SAFETY: the caller has initialised `used` lanes.
-        unsafe {
-            if used == LANES {
-                // With constant lengths this is straight-line vector code.
-                Self::fold_half(lanes, 128, LANES);
-                Self::fold_half(lanes, 64, LANES);
-                Self::fold_half(lanes, 32, LANES);
-                Self::fold_half(lanes, 16, LANES);
-                Self::fold_half(lanes, 8, LANES);
-                Self::fold_half(lanes, 4, LANES);
-                Self::fold_half(lanes, 2, LANES);
-                Self::fold_half(lanes, 1, LANES);
-            } else {
-                for level in (0..used.next_power_of_two().ilog2()).rev() {
-                    Self::fold_half(lanes, 1 << level, used);
-                }
-            }
-            if used == 0 { Op::identity() } else { *lanes }
+    fn halve(lanes: &mut [T]) -> T {
+        if let Ok(lanes) = <&mut [T; LANES]>::try_from(&mut *lanes) {
+            let [a, b, c, d] = Self::eighth(&Self::eighth::<{ LANES / 8 }>(lanes));
+            lanes.fill(Op::identity());
+            return Op::combine(Op::combine(a, c), Op::combine(b, d));
         }
+        let mut used = lanes.len();
+        while used > 1 {
+            let (lower, upper) = lanes[..used].split_at_mut(used.next_power_of_two() / 2);
+            lower.iter_mut().zip(upper).for_each(|(lower, upper)| *lower = Op::combine(*lower, *upper));
+            used = lower.len();
+        }
+        let total = lanes.first().copied().unwrap_or_else(Op::identity);
+        lanes.fill(Op::identity());
+        total
     }
 }
 
@@ -85,7 +83,7 @@ impl<T: Element, Op: Reducer<T>> Routine for Steps<T, Op> {
                     (count.min(LANES), result, onto)
                 }
             };
-            let (total, result) = (Self::halve(lanes, used), result.cast::<T>());
+            let (total, result) = (Self::halve(std::slice::from_raw_parts_mut(lanes, used)), result.cast::<T>());
             result.write(if onto { Op::combine(*result, total) } else { total });
         }
     }
@@ -149,12 +147,13 @@ impl Launch {
         let items = self.range.len();
         let tiling = Tiling::of(items);
         with_memory(self.lane_bytes(), |lanes| {
+            // SAFETY: these are the lanes of a tile. Each halving leaves them cleared again.
+            unsafe { self.step(tiling, lanes, partials, |_, _| Step::Clear(0..items.min(LANES))) };
             for tile in tiles {
                 let part = tile * tiling.tile_items()..items.min((tile + 1) * tiling.tile_items());
                 let used = part.len().min(LANES);
-                // SAFETY: the caller has these tiles. The lanes that their items use are cleared first.
+                // SAFETY: the caller has these tiles. The lanes that their items use are cleared.
                 unsafe {
-                    self.step(tiling, lanes, partials, |_, _| Step::Clear(0..used));
                     runner.run(part, lanes);
                     self.halve(tiling, tile, used, lanes, partials);
                 }

@@ -164,8 +164,8 @@ impl Launch {
             if self.program.kind == Kind::Scan {
                 return self.scan_pass(bindings, if phase == 0 { Pass::Totals } else { Pass::Results }, tiles, scratch);
             }
-            let mut runner = Runner::new(self, bindings, stand_ins.is_none());
-            runner.bindings = stand_ins.unwrap_or(bindings);
+            let runner = Runner::new(self, bindings, stand_ins.is_none());
+            let runner = stand_ins.map_or(runner, |stand_ins| runner.on(stand_ins));
             if !self.program.reduces() {
                 runner.run(part, std::ptr::dangling_mut());
             } else if tile_items < LANES {

@@ -17,6 +17,7 @@ use crate::model::{Binding, Region};
 const WORTH_A_PROOF: usize = 32;
 
 /// Which items are proved to stay in bounds.
+#[derive(Clone, Copy)]
 enum Proved {
     None,
     Within(Region),
@@ -31,9 +32,11 @@ pub(super) enum Manner<'a> {
     Streamed(&'a Stream),
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Runner<'a> {
     pub launch: &'a Launch,
     pub bindings: &'a [Binding],
+    outputs: [*mut u8; OUTPUTS],
     /// How many of the range's items run.
     count: usize,
     proved: Proved,
@@ -56,7 +59,18 @@ impl<'a> Runner<'a> {
         }
         let proved = if count < WORTH_A_PROOF { Proved::None } else { prove(launch, bindings) };
         let streams = may_stream && count >= WORTH_A_PROOF && stream::pays(launch, bindings);
-        Self { launch, bindings, count, proved, streams }
+        Self { launch, bindings, outputs: [dangling_mut(); OUTPUTS], count, proved, streams }.on(bindings)
+    }
+
+    /// The same proof, for other memory.
+    #[inline]
+    pub fn on(mut self, bindings: &'a [Binding]) -> Self {
+        let outputs = self.launch.program.accesses.iter().filter(|access| is_output(access.role));
+        for (output, access) in self.outputs.iter_mut().zip(outputs) {
+            let first = first_element(&bindings[self.launch.slot(access)]);
+            *output = if first.is_null() { dangling_mut() } else { first };
+        }
+        Self { bindings, ..self }
     }
 
     /// Runs the items at these row-major positions.
@@ -69,8 +83,8 @@ impl<'a> Runner<'a> {
         // SAFETY: the caller's promise, and the proof.
         unsafe {
             match &self.proved {
-                Proved::None => self.enter(self.bindings, items, lanes, Manner::Checked),
-                Proved::All if !self.streams => self.enter(self.bindings, items, lanes, Manner::Proved),
+                Proved::None => self.enter(items, lanes, Manner::Checked),
+                Proved::All if !self.streams => self.enter(items, lanes, Manner::Proved),
                 Proved::All => self.run_rows(items, lanes, &self.launch.range),
                 Proved::Within(inner) => self.run_rows(items, lanes, inner),
             }
@@ -95,7 +109,7 @@ impl<'a> Runner<'a> {
                 if proved && self.streams {
                     stream::run(self, stretch, lanes);
                 } else {
-                    self.enter(self.bindings, stretch, lanes, if proved { Manner::Proved } else { Manner::Checked });
+                    self.enter(stretch, lanes, if proved { Manner::Proved } else { Manner::Checked });
                 }
             }
         }
@@ -117,26 +131,20 @@ impl<'a> Runner<'a> {
     }
 
     /// # Safety
-    /// As for [`Self::run`]. Unless they are checked, the items stay inside `bindings`.
+    /// As for [`Self::run`]. Unless they are checked, the items stay inside the bindings.
     #[inline]
-    pub unsafe fn enter(&self, bindings: &[Binding], items: Range<usize>, lanes: *mut u8, manner: Manner) {
+    pub unsafe fn enter(&self, items: Range<usize>, lanes: *mut u8, manner: Manner) {
         if items.is_empty() {
             return;
         }
         let checked = matches!(manner, Manner::Checked);
         let stream = if let Manner::Streamed(stream) = manner { stream } else { std::ptr::null() };
         let Launch { program, words, range, .. } = self.launch;
-        let mut outputs = [dangling_mut(); OUTPUTS];
-        for (output, access) in outputs.iter_mut().zip(program.accesses.iter().filter(|access| is_output(access.role)))
-        {
-            let first = first_element(&bindings[self.launch.slot(access)]);
-            *output = if first.is_null() { dangling_mut() } else { first };
-        }
         let (first, lane, count) = (self.index(items.start), items.start % LANES, items.len());
         let job =
-            Job { words: words.as_ptr(), bindings: bindings.as_ptr(), range, first, lane, count, checked, stream };
+            Job { words: words.as_ptr(), bindings: self.bindings.as_ptr(), range, first, lane, count, checked, stream };
         // SAFETY: the caller's promise.
-        unsafe { isa::enter(program.code.entry(checked), &job, lanes, outputs) }
+        unsafe { isa::enter(program.code.entry(checked), &job, lanes, self.outputs) }
     }
 }
 

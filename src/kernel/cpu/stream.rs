@@ -98,8 +98,8 @@ pub(super) unsafe fn run(runner: &Runner, items: Range<usize>, lanes: *mut u8) {
         // SAFETY: the caller's promise. Of these outputs each item assigns its own element, before
         // any read, and touches no other, so the stages can stand in for them.
         unsafe {
-            runner.enter(bindings, head, lanes, Manner::Proved);
-            runner.enter(&staged, rest, lanes, Manner::Streamed(&stream));
+            runner.enter(head, lanes, Manner::Proved);
+            runner.on(&staged).enter(rest, lanes, Manner::Streamed(&stream));
         }
     });
 }

@@ -245,8 +245,14 @@ pub fn fail<Any>(message: &'static str) -> Val<Any> {
 ///
 /// # Safety
 /// Its associated functions `staged` and `host` are twins.
-#[diagnostic::on_unimplemented(message = "a kernel cannot call `{Self}`", note = "mark it `#[syclet::function]`")]
+#[diagnostic::on_unimplemented(message = "a kernel cannot call this function", label = "mark it `#[syclet::function]`")]
 pub unsafe trait Function {}
+
+/// What the name of any other function is taken for.
+pub mod unmarked {
+    pub enum NotASycletFunction {}
+    pub use NotASycletFunction as __Callee;
+}
 
 /// A call of a helper function, whose twin comes next.
 pub fn call<F: Function>() -> Call {

@@ -10,7 +10,7 @@ mod operations;
 pub(super) mod recorder;
 mod value;
 
-pub use control::{Function, block, branch, call, fail, forever, range, require};
+pub use control::{Function, block, branch, call, fail, forever, range, require, unmarked};
 pub use handle::Raw;
 pub(super) use handle::{Handle, element_constant};
 pub(super) use operations::apply;
