@@ -72,7 +72,7 @@ void rewrite_kernels(std::string& text) {
 void keep(const std::string& given) {
     const char* folder = getenv("EMULATOR_SOURCES");
     if (!folder || !*folder) return;
-    size_t restart = given.rfind("#line 1\n");
+    size_t restart = given.rfind("#line 1 \"kernel\"\n");
     std::string source = given.substr(restart == none ? 0 : restart);
     fs::create_directories(folder);
     std::ofstream(fs::path(folder) / (std::to_string(std::hash<std::string>()(source)) + ".cpp")) << source;

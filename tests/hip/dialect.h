@@ -3,4 +3,4 @@
 #undef __CUDACC_VER_MAJOR__
 #define __HIPCC_RTC__ 1
 #define __shfl_down(...) __shfl_down_sync(0xffffffffu, __VA_ARGS__)
-#line 1
+#line 1 "kernel"
