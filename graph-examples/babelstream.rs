@@ -29,10 +29,10 @@ pub(crate) const KERNELS: [(&str, Kernel, usize); 5] = [
 ];
 
 pub(crate) struct Stream {
-    a: Buffer<f64>,
-    b: Buffer<f64>,
-    c: Buffer<f64>,
-    sum: Buffer<f64>,
+    pub a: Buffer<f64>,
+    pub b: Buffer<f64>,
+    pub c: Buffer<f64>,
+    pub sum: Buffer<f64>,
 }
 
 impl Stream {

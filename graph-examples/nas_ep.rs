@@ -20,7 +20,7 @@ pub(crate) const BATCH: usize = 128;
 pub(crate) struct Class {
     pub pairs: usize,
     sums: [f64; 2],
-    accepted: u64,
+    pub accepted: u64,
 }
 
 pub(crate) const CLASSES: [(&str, Class); 2] = [

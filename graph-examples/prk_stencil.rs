@@ -14,8 +14,8 @@ use syclet::{Error, Result};
 pub(crate) const RADIUS: usize = 2;
 
 pub(crate) struct Stencil<T> {
-    input: Buffer2<T>,
-    output: Buffer2<T>,
+    pub input: Buffer2<T>,
+    pub output: Buffer2<T>,
 }
 
 impl<T: Real> Stencil<T> {

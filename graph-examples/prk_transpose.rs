@@ -45,8 +45,8 @@ pub(crate) struct Transpose<'a> {
     world: &'a World,
     /// The columns of each rank.
     shares: Vec<Range<usize>>,
-    a: Buffer2<f64>,
-    b: Buffer2<f64>,
+    pub a: Buffer2<f64>,
+    pub b: Buffer2<f64>,
     window: Window,
     /// The block of A that each rank has for this one.
     blocks: Vec<Buffer2<f64>>,

@@ -1,0 +1,90 @@
+//! Tiled Cholesky by hand: each step packs its row of tiles, then updates the rest with sums in registers.
+
+use rayon::prelude::*;
+
+use super::{Arrays, rows_of};
+use crate::programs::cholesky::{TILE, element};
+
+/// The shape of the sums that stay in registers.
+const ROWS: usize = 4;
+const WIDTH: usize = 32;
+
+/// `WIDTH` columns of a row of tiles.
+type Strip = [[f64; WIDTH]; TILE];
+
+#[inline(always)]
+fn factor(u: &mut [[f64; TILE]]) {
+    for k in 0..TILE {
+        let root = u[k][k].sqrt();
+        u[k].iter_mut().for_each(|u| *u /= root);
+        let pivot = u[k];
+        for r in k + 1..TILE {
+            for c in r..TILE {
+                u[r][c] -= pivot[r] * pivot[c];
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn solve(u: &[[f64; TILE]], strip: &mut Strip) {
+    for r in 0..TILE {
+        let mut row = strip[r];
+        for k in 0..r {
+            for c in 0..WIDTH {
+                row[c] = (-u[k][r]).mul_add(strip[k][c], row[c]);
+            }
+        }
+        strip[r] = row.map(|value| value / u[r][r]);
+    }
+}
+
+/// Subtracts `left^T right` from `WIDTH` rows of length `n`, from `column` on.
+#[inline(always)]
+fn update(left: &Strip, right: &Strip, band: &mut [f64], n: usize, column: usize) {
+    for first in (0..WIDTH).step_by(ROWS) {
+        let mut sums = [[0.0; WIDTH]; ROWS];
+        for (left, right) in left.iter().zip(right) {
+            for (sums, left) in sums.iter_mut().zip(&left[first..first + ROWS]) {
+                for c in 0..WIDTH {
+                    sums[c] = left.mul_add(right[c], sums[c]);
+                }
+            }
+        }
+        for (r, sums) in sums.iter().enumerate() {
+            for (a, sum) in band[(first + r) * n + column..][..WIDTH].iter_mut().zip(sums) {
+                *a -= sum;
+            }
+        }
+    }
+}
+
+/// `n` is a multiple of the tile's side.
+pub fn cholesky(n: usize, arrays: &mut Arrays) {
+    let a = arrays.take::<f64>();
+    rows_of(a, n).for_each(|(i, row)| {
+        simd!(for (j, a) in row.iter_mut().enumerate() {
+            *a = element(n, i, j);
+        })
+    });
+    for start in (0..n).step_by(TILE) {
+        let (end, (panel, below)) = (start + TILE, a[start * n..].split_at_mut(TILE * n));
+        let mut u: Vec<[f64; TILE]> = panel.chunks(n).map(|row| std::array::from_fn(|c| row[start + c])).collect();
+        simd!(factor(&mut u));
+        let solved = (end..n).into_par_iter().step_by(WIDTH).map(|column| {
+            let mut strip: Strip = std::array::from_fn(|r| std::array::from_fn(|c| panel[r * n + column + c]));
+            simd!(solve(&u, &mut strip));
+            strip
+        });
+        let strips: Vec<Strip> = solved.collect();
+        rows_of(panel, n).for_each(|(r, row)| {
+            row[start..end].copy_from_slice(&u[r]);
+            row[end..].as_chunks_mut().0.iter_mut().zip(&strips).for_each(|(part, strip)| *part = strip[r]);
+        });
+        below.par_chunks_mut(WIDTH * n).enumerate().with_max_len(1).for_each(|(i, band)| {
+            simd!(for (j, right) in strips.iter().enumerate().skip(i) {
+                update(&strips[i], right, band, n, end + j * WIDTH);
+            })
+        });
+    }
+}
