@@ -57,6 +57,7 @@ struct Runner {
     std::vector<void*> arguments;
     bool backwards;
     unsigned threads, started, live, votes, pauses;
+    Triple positions[max_threads];
     Warp warps[max_threads / 32];
     // Memory that is known to be in reach: the fixed parts, and the allocations last used.
     Range fixed[6], recent[8];
@@ -69,8 +70,8 @@ struct Runner {
     void release_lanes(Warp& warp, u64 mask);
 
     void locate(unsigned thread) {
-        emulator::place.thread = unflatten(thread, launch->threads);
-        emulator::place.lane = thread % lanes;
+        emulator::place.thread = positions[thread];
+        emulator::place.lane = thread & (lanes - 1);
     }
 
     __attribute__((noinline)) void suspend() {
@@ -180,6 +181,7 @@ void run_blocks(const Launch& launch, u64 first, u64 count, bool backwards) {
     r.launch = &launch;
     r.backwards = backwards;
     r.threads = volume(launch.threads);
+    for (unsigned thread = 0; thread < r.threads; thread++) r.positions[thread] = unflatten(thread, launch.threads);
     r.arguments.clear();
     for (size_t offset : launch.offsets) r.arguments.push_back((char*)launch.values.data() + offset);
     r.fixed[0] = {size_t(r.stacks), max_threads * stack_bytes};

@@ -24,6 +24,8 @@ enum Code : int {
     NotFound = 500,
     NotReady = 600,
     IllegalAddress = 700,
+    AlreadyRegistered = 712,
+    NotRegistered = 713,
     MisalignedAddress = 716,
     LaunchFailed = 719,
     CooperativeLaunchTooLarge = 720,
@@ -73,6 +75,8 @@ Code cuMemAllocManaged(void** ptr, size_t bytes, unsigned flags);
 Code cuMemHostAlloc(void** ptr, size_t bytes, unsigned flags);
 Code cuMemFree_v2(void* ptr);
 Code cuMemFreeHost(void* ptr);
+Code cuMemHostRegister_v2(void* ptr, size_t bytes, unsigned flags);
+Code cuMemHostUnregister(void* ptr);
 Code cuMemcpyAsync(void* to, const void* from, size_t bytes, Stream* stream);
 Code cuMemcpy2DAsync_v2(const Copy2D* copy, Stream* stream);
 Code cuMemsetD8Async(void* to, unsigned char value, size_t bytes, Stream* stream);

@@ -7,7 +7,7 @@
 
 namespace {
 
-enum class Kind { Pageable, Device, Managed, Pinned };
+enum class Kind { Pageable, Device, Managed, Pinned, Registered };
 
 struct Allocation {
     Range range;
@@ -31,8 +31,10 @@ void protect(const Allocation& allocation) {
 Allocation around(size_t at) {
     Lock lock(table);
     auto found = allocations.lower_bound(at);
-    return found != allocations.end() && at - found->first < found->second.range.bytes + page ? found->second
-                                                                                              : Allocation{};
+    if (found == allocations.end()) return {};
+    auto& [start, allocation] = *found;
+    size_t after = allocation.kind == Kind::Registered ? 0 : page;
+    return at - start < allocation.range.bytes + after ? allocation : Allocation{};
 }
 
 Code allocate(void** ptr, size_t bytes, Kind kind) {
@@ -52,6 +54,7 @@ Code allocate(void** ptr, size_t bytes, Kind kind) {
 Code release(void* ptr, bool pinned) {
     Allocation allocation = around(size_t(ptr));
     REQUIRE(ptr && allocation.range.start == size_t(ptr) && pinned == (allocation.kind == Kind::Pinned), InvalidValue);
+    REQUIRE(allocation.kind != Kind::Registered, InvalidValue);
     drain(allocation.context);
     Lock lock(table);
     if (allocation.kind == Kind::Device) allocation.context->allocated -= allocation.range.bytes;
@@ -105,6 +108,7 @@ Code fill(Rows to, unsigned char value, Stream* stream) {
 
 Range reachable(size_t at, Context* context) {
     Allocation allocation = around(at);
+    if (allocation.kind == Kind::Registered) return {};
     return allocation.kind == Kind::Device && allocation.context != context ? Range{} : allocation.range;
 }
 
@@ -152,6 +156,23 @@ Code cuMemFree_v2(void* ptr) {
 Code cuMemFreeHost(void* ptr) {
     ENTER;
     return release(ptr, true);
+}
+
+Code cuMemHostRegister_v2(void* ptr, size_t bytes, unsigned flags) {
+    ENTER;
+    REQUIRE(ptr && bytes && flags == 1, InvalidValue);
+    Lock lock(table);
+    auto last = allocations.lower_bound(size_t(ptr) + bytes - 1);
+    REQUIRE(last == allocations.end() || last->first + last->second.range.bytes <= size_t(ptr), AlreadyRegistered);
+    return allocations[size_t(ptr)] = {{size_t(ptr), bytes}, Kind::Registered, current}, Success;
+}
+
+Code cuMemHostUnregister(void* ptr) {
+    ENTER;
+    Allocation allocation = around(size_t(ptr));
+    REQUIRE(allocation.kind == Kind::Registered && allocation.range.start == size_t(ptr), NotRegistered);
+    drain(allocation.context);
+    return Lock{table}, allocations.erase(size_t(ptr)), Success;
 }
 
 Code cuMemcpyAsync(void* to, const void* from, size_t bytes, Stream* stream) {

@@ -110,6 +110,13 @@ hipError_t hipHostMalloc(void** ptr, size_t bytes, unsigned flags) {
     return status(cuMemHostAlloc(ptr, bytes, 3));
 }
 
+hipError_t hipHostRegister(void* ptr, size_t bytes, unsigned flags) {
+    REQUIRE(flags == hipHostRegisterPortable);
+    return status(cuMemHostRegister_v2(ptr, bytes, 1));
+}
+
+hipError_t hipHostUnregister(void* ptr) { return status(cuMemHostUnregister(ptr)); }
+
 hipError_t hipMallocManaged(void** ptr, size_t bytes, unsigned flags) {
     REQUIRE(flags == hipMemAttachGlobal);
     return status(cuMemAllocManaged(ptr, bytes, 1));

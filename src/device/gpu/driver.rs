@@ -94,6 +94,14 @@ pub trait Driver: Send + Sync {
     /// # Safety
     /// `ptr` came from `allocate` with this `memory`, and nothing uses it any more.
     unsafe fn free(&self, memory: Memory, ptr: *mut u8);
+    /// Pins host memory, so that copies on any device's streams go straight to and from it. Kernels may not touch it.
+    ///
+    /// # Safety
+    /// The bytes stay mapped until they are unpinned.
+    unsafe fn pin(&self, ptr: *mut u8, bytes: usize) -> Result<()>;
+    /// # Safety
+    /// `ptr` was given to `pin`, and no copy uses that memory any more.
+    unsafe fn unpin(&self, ptr: *mut u8) -> Result<()>;
 
     fn create_stream(&self) -> Result<Stream>;
     /// Blocks until the stream is empty.
