@@ -23,7 +23,8 @@ pub fn run(bench: &Bench) -> Result<Vec<f64>> {
     };
     // As in the peers: on a GPU rank 0 sends from a second buffer, and on the CPU from the same one.
     let out = if first && bench.on_gpu() { bench.resident(message.clone())? } else { data.clone() };
-    let seconds = bench.measure(bench.passes(), || Ok(()), |queue| trip(queue, &out))?;
+    let reset = || if bench.on_gpu() { queue.submit(|h| h.fill(h.write(&data), 0xff))?.wait() } else { Ok(()) };
+    let seconds = bench.measure(bench.passes(), reset, |queue| trip(queue, &out))?;
     require(data.to_vec()? == message, "wrong message")?;
 
     let fresh = bytes(random(*size), 255.0);

@@ -3,7 +3,8 @@
 use std::any::Any;
 
 use super::Engine;
-use crate::model::{Memory, Result, Span};
+use crate::kernel::Launch;
+use crate::model::{Binding, Memory, Result, Span};
 
 /// Memory that is given back when this is dropped. Dropping never waits for a device.
 pub struct Allocation {
@@ -65,12 +66,25 @@ pub trait Backend: Send + Sync {
     /// that it allocated, and so can the host.
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Allocation>;
 
+    /// Makes copies to and from existing host memory asynchronous, until the result is dropped.
+    ///
+    /// # Safety
+    /// The memory outlives the result, and no part of it is pinned already.
+    unsafe fn pin(&self, ptr: *mut u8, _bytes: usize) -> Result<Allocation> {
+        Ok(Allocation::new(ptr, ()))
+    }
+
     /// Lets this thread call the vendor's libraries on the device.
     fn make_current(&self) -> Result<()> {
         Ok(())
     }
 
     fn copier(&self) -> Result<Box<dyn Copier>>;
+
+    /// Whether it can start this kernel without compiling or loading anything, which could fail.
+    fn is_ready_for(&self, _launch: &Launch, _bindings: &[Binding]) -> bool {
+        true
+    }
 
     /// Waits for the kernels that are being compiled in the background.
     fn finish_compiling(&self) {}

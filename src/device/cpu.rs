@@ -64,6 +64,7 @@ impl Engine for TinyEngine {
             let skipped = instruction.failure.is_some();
             // SAFETY: what it follows has finished, or ran before it here; it is in host memory.
             unsafe { instruction.run_here() };
+            instruction.applied.set(Optimisations::BATCH, instruction.commands() > 1);
             let faulted = !skipped && instruction.failure.is_some();
             tray.finished.push(instruction);
             if faulted {

@@ -7,7 +7,8 @@ use std::sync::{Arc, LazyLock};
 use super::cpu::Cpu;
 use super::sim::SimDevice;
 use super::{Allocation, Backend, Copier, DeviceKind, Engine, Sim, host_memory};
-use crate::model::{Memory, Result, Space};
+use crate::kernel::Launch;
+use crate::model::{Binding, Memory, Result, Space};
 
 struct Inner {
     kind: DeviceKind,
@@ -80,9 +81,20 @@ impl Device {
         self.0.backend.allocate(memory, bytes).map_err(|error| error.context(format_args!("allocating on {self}")))
     }
 
+    /// # Safety
+    /// As for [`Backend::pin`].
+    pub(crate) unsafe fn pin(&self, ptr: *mut u8, bytes: usize) -> Result<Allocation> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.backend.pin(ptr, bytes) }
+    }
+
     /// Ordinary host memory that holds zeros.
     pub(crate) fn allocate_zeroed_on_host(bytes: usize) -> Result<Allocation> {
         host_memory::allocate(bytes)
+    }
+
+    pub(crate) fn is_ready_for(&self, launch: &Launch, bindings: &[Binding]) -> bool {
+        self.0.backend.is_ready_for(launch, bindings)
     }
 
     pub(crate) fn make_current(&self) -> Result<()> {

@@ -9,7 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Allocation, Backend, Copier, Engine, Role, Step, Tray, host_memory};
-use crate::model::{Error, ErrorKind, Memory, Result, Span};
+use crate::kernel::Launch;
+use crate::model::{Binding, Error, ErrorKind, Memory, Result, Span};
 use crate::plan::Work;
 
 /// The settings of a simulated device. See [`Device::sim`](super::Device::sim).
@@ -105,6 +106,11 @@ impl Backend for SimDevice {
         // SAFETY: the block is new, and at least this long.
         unsafe { block.ptr().write_bytes(0xa5, bytes.min(1 << 20)) };
         Ok(Allocation::new(block.ptr(), (block, charge)))
+    }
+
+    /// Each kernel is to have its own delay, and its own chance to fail.
+    fn is_ready_for(&self, _: &Launch, _: &[Binding]) -> bool {
+        false
     }
 
     fn copier(&self) -> Result<Box<dyn Copier>> {

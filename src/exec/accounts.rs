@@ -62,7 +62,7 @@ impl Accounts {
     pub fn retire(&mut self, id: AccountId, instruction: &Instruction) {
         let account = self.get(id);
         account.pending -= 1;
-        account.counters.count(instruction.applied);
+        account.counters.count(instruction.applied, instruction.commands());
         if let Some(error) = &instruction.failure {
             account.failed.insert(instruction.id.serial, error.clone());
             let causes = &mut account.causes;

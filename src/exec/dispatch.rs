@@ -12,11 +12,12 @@ use super::pool::{Pool, PoolQueue};
 use super::schedule::Schedule;
 use super::wait::Waiters;
 use super::{AccountId, Executor, Target};
-use crate::model::Id;
-use crate::plan::{Edge, Instruction, Label, Reason};
+use crate::model::{Id, Optimisations};
+use crate::plan::{Edge, Instruction, Label, Packet, Reason, Work};
 
-/// The most spent boxes that are kept for later instructions.
+/// The most spent boxes and packets that are kept for later instructions.
 const SPARE_BOXES: usize = 8192;
+const SPARE_PACKETS: usize = 20;
 
 pub struct Dispatch {
     pub schedule: Schedule,
@@ -26,14 +27,24 @@ pub struct Dispatch {
     pub retired: u64,
     /// What `retired` was when a submitter last gave up waiting for room.
     pub stalled_at: Option<u64>,
+    /// How many quiet commands have come in a row, with no wait.
+    pub streak: usize,
+    /// Tiny CPU kernels that a retirement has released, for the same thread to run.
+    #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
+    pub(super) tiny: Vec<Box<Instruction>>,
     pub(super) pool: PoolQueue,
     pub(super) hosts: HostQueue,
     pub(super) waiters: Waiters,
     #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
     spare: Vec<Box<Instruction>>,
+    spare_packets: Vec<Packet>,
+    pending_packets: usize,
 }
 
 impl Dispatch {
+    /// What the bookkeeping for one instruction costs, in a kernel's operations.
+    pub(super) const COST_TO_RETIRE: u64 = 1000;
+
     pub(super) fn new(
         executor: &Weak<Executor>,
         pool: &Arc<Pool>,
@@ -50,6 +61,10 @@ impl Dispatch {
             hosts: HostQueue::new(executor, hosts),
             waiters: Waiters::default(),
             spare: Vec::new(),
+            spare_packets: Vec::new(),
+            pending_packets: 0,
+            streak: 0,
+            tiny: Vec::new(),
         }
     }
 
@@ -59,6 +74,18 @@ impl Dispatch {
         let mut spare = self.spare.pop().unwrap_or_else(|| Box::new(Instruction::new(Label::here("spent"))));
         spare.take_over(instruction);
         spare
+    }
+
+    /// An empty packet, which counts as pending from now on.
+    pub fn new_packet(&mut self) -> Packet {
+        self.pending_packets += 1;
+        self.spare_packets.pop().unwrap_or_default()
+    }
+
+    /// How much is pending, in instructions.
+    #[inline]
+    pub fn load(&self) -> usize {
+        self.schedule.len() + self.pending_packets * Packet::FULL / 2
     }
 
     /// Adds a planned instruction to the graph, and hands it on if it can start.
@@ -83,7 +110,7 @@ impl Dispatch {
             }
         }
         self.schedule.add(instruction, target, account, edges);
-        self.hand_on(true);
+        self.hand_on(true, 0);
     }
 
     pub fn is_pending(&self, id: Id) -> bool {
@@ -91,7 +118,7 @@ impl Dispatch {
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, instruction: Box<Instruction>) {
+    pub(super) fn remove(&mut self, mut instruction: Box<Instruction>) {
         let id = instruction.id;
         if let Some(account) = self.schedule.node(id).account {
             self.accounts.retire(account, &instruction);
@@ -99,21 +126,43 @@ impl Dispatch {
         }
         self.schedule.remove(id);
         self.retired += 1;
+        if let Work::Packet(packet) = &mut instruction.work {
+            packet.clear();
+            self.pending_packets -= 1;
+            self.spare_packets.push(std::mem::take(packet));
+            self.spare_packets.truncate(SPARE_PACKETS);
+        }
         if self.spare.len() < SPARE_BOXES {
             self.spare.push(instruction);
         }
     }
 
-    /// Acts on a batch of retirements.
+    /// Acts on a batch of retirements. Kernels of up to `may_run` operations in all go to `tiny`.
     #[inline]
-    pub(super) fn settle(&mut self) {
-        self.hand_on(false);
+    pub(super) fn settle(&mut self, may_run: u64) {
+        self.hand_on(false, may_run);
         self.waiters.release_satisfied(&self.schedule, self.retired);
     }
 
     #[inline]
-    fn hand_on(&mut self, just_submitted: bool) {
+    fn hand_on(&mut self, just_submitted: bool, mut may_run: u64) {
         while let Some(node) = self.schedule.next_released() {
+            let runs_inline = |instruction: &Instruction| {
+                instruction.on_cpu && instruction.optimisations.contains(Optimisations::INLINE)
+            };
+            if may_run > 0
+                && node.is_ready()
+                && let Some(cost) = node
+                    .instruction
+                    .as_deref()
+                    .filter(|instruction| runs_inline(instruction))
+                    .and_then(Instruction::cost)
+                && let Some(left) = may_run.checked_sub(cost.saturating_add(Self::COST_TO_RETIRE))
+            {
+                may_run = left;
+                self.tiny.extend(node.instruction.take());
+                continue;
+            }
             let mut take = || node.instruction.take().expect("an instruction is released once");
             match node.target {
                 Target::Lane { index, .. } => self.lanes.push(index, take()),

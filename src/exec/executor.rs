@@ -8,11 +8,11 @@ use std::thread::ThreadId;
 use crossbeam::utils::CachePadded;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use super::Dispatch;
 use super::host::Hosts;
 use super::lane::Fresh;
 use super::pool::Pool;
 use super::standby::Lull;
+use super::{DeviceLanes, Dispatch};
 use crate::device::Role;
 use crate::model::{BufferId, Id, Mode, Region};
 use crate::plan::{Instruction, Planner, Storage};
@@ -78,16 +78,38 @@ impl Executor {
         let overtaken =
             finished.iter_mut().fold(false, |any, instruction| any | state.conclude(instruction, &mut unused));
         // Freeing can be slow, but is done before anything is told that the last use has finished.
-        if !unused.is_empty() {
-            drop((state, unused));
-            state = self.lock();
+        state = self.free(state, &mut unused);
+        first(&mut state.dispatch);
+        finished.drain(..).for_each(|instruction| state.dispatch.remove(instruction));
+
+        // A tiny kernel that this releases is run here, as it would have been in `submit`.
+        let mut may_run = DeviceLanes::SMALL_COST;
+        state.dispatch.settle(may_run);
+        while !state.dispatch.tiny.is_empty() {
+            std::mem::swap(finished, &mut state.dispatch.tiny);
+            for mut instruction in finished.drain(..) {
+                may_run = may_run.saturating_sub(instruction.cost().unwrap_or(0) + Dispatch::COST_TO_RETIRE);
+                // SAFETY: all that it follows has finished, and it is in host memory.
+                unsafe { instruction.run_here() };
+                state.conclude(&mut instruction, &mut unused);
+                state.dispatch.remove(instruction);
+            }
+            state.dispatch.settle(may_run);
         }
-        let dispatch = &mut state.dispatch;
-        dispatch.lanes.overtaken = overtaken;
-        first(dispatch);
-        finished.drain(..).for_each(|instruction| dispatch.remove(instruction));
-        dispatch.settle();
+        state = self.free(state, &mut unused);
+        state.dispatch.lanes.overtaken = overtaken;
         state
+    }
+
+    /// Drops buffers outside the lock.
+    #[inline]
+    fn free<'a>(&'a self, state: Locked<'a>, unused: &mut Vec<Storage>) -> Locked<'a> {
+        if unused.is_empty() {
+            return state;
+        }
+        drop(state);
+        unused.clear();
+        self.lock()
     }
 
     /// Retires one instruction, and starts what that makes ready.

@@ -13,11 +13,11 @@ use smallvec::SmallVec;
 use spin::mutex::SpinMutex;
 
 use super::executor::acquire;
-use super::standby::{Call, Lull, Standby};
-use super::{Dispatch, Executor, Target};
+use super::standby::{Call, Lull, Standby, leave_the_lock_alone};
+use super::{AccountId, Dispatch, Executor, Target};
 use crate::device::{Device, DeviceKind, Engine, Role, Step, Tray};
 use crate::model::{Id, Result, Space};
-use crate::plan::{Edge, Instruction, Work};
+use crate::plan::{Edge, Instruction, Packet, Work};
 
 /// Lanes that have new work, and that the current thread should step.
 pub type Fresh = SmallVec<[Arc<Lane>; 4]>;
@@ -94,9 +94,7 @@ impl Lane {
         let driver = if role == Role::Worker { Some(acquire(&self.driver)) } else { self.driver.try_lock() };
         let Some(mut driver) = driver else { return Step::Waiting };
         let Driver { engine, tray } = &mut *driver;
-        if self.mail.load(Acquire) {
-            self.collect(&mut executor.lock().dispatch, tray);
-        }
+        let is_filling = self.mail.load(Acquire) && self.collect(&mut executor.lock().dispatch, role, tray);
         let mut step = engine.step(role, tray);
         self.patience.store(engine.patience(), Relaxed);
         if (role, step) == (Role::Submitter, Step::Progress) {
@@ -109,7 +107,7 @@ impl Lane {
         if finished || (step == Step::Idle && self.busy.load(Relaxed)) {
             let dispatch = &mut executor.retire_with(&mut tray.finished, |_| {}).dispatch;
             if std::mem::take(&mut dispatch.lanes.overtaken) {
-                self.collect(dispatch, tray);
+                self.collect(dispatch, Role::Waiter, tray);
                 for instruction in &mut tray.ready {
                     instruction.failure.clone_from(&dispatch.schedule.node(instruction.id).failure);
                 }
@@ -122,14 +120,32 @@ impl Lane {
                 step = Step::Progress;
             }
         }
+        if is_filling && tray.ready.is_empty() {
+            drop(driver);
+            leave_the_lock_alone();
+        }
         step
     }
 
-    fn collect(&self, dispatch: &mut Dispatch, tray: &mut Tray) {
+    /// Moves the lane's new work to the tray. Its own thread leaves a packet that is still growing,
+    /// and then this returns true.
+    fn collect(&self, dispatch: &mut Dispatch, role: Role, tray: &mut Tray) -> bool {
         let slot = &mut dispatch.lanes.slots[self.index as usize];
-        tray.ready.append(&mut slot.ready);
+        let growth = slot.open.and(slot.ready.back()).map(|packet| (packet.id.serial, packet.commands()));
+        let is_filling =
+            role == Role::Worker && growth.is_some() && std::mem::replace(&mut slot.last_seen, growth) != growth;
+        tray.ready.extend(slot.ready.drain(..slot.ready.len() - usize::from(is_filling)));
         tray.urged.append(&mut slot.urged);
-        self.mail.store(false, Relaxed);
+        if !is_filling {
+            slot.open = None;
+            self.mail.store(false, Relaxed);
+        }
+        is_filling
+    }
+
+    /// Has the lane's own thread take up its work now.
+    pub fn summon(&self) {
+        self.standby.summon();
     }
 
     /// The standby's duty. Returns whether it left work to a waiter.
@@ -158,6 +174,10 @@ struct Slot {
     lane: Weak<Lane>,
     ready: VecDeque<Box<Instruction>>,
     urged: Vec<Id>,
+    /// The last that is ready is a packet, to which this queue may add.
+    open: Option<AccountId>,
+    /// The serial and length of the open packet when the lane's own thread last looked.
+    last_seen: Option<(u64, u64)>,
 }
 
 /// A rank's lanes, as the rank's lock guards them.
@@ -186,8 +206,27 @@ impl Lanes {
     #[inline]
     pub(super) fn push(&mut self, index: u32, instruction: Box<Instruction>) {
         let small = instruction.cost().is_some_and(|cost| cost <= DeviceLanes::SMALL_COST);
-        self.slots[index as usize].ready.push_back(instruction);
+        let slot = &mut self.slots[index as usize];
+        slot.ready.push_back(instruction);
+        slot.open = None;
         self.notify(index, !small);
+    }
+
+    /// Lets `account` add to the packet that the lane has just been given, so it is not stepped yet.
+    pub fn keep_open(&mut self, index: u32, account: AccountId) {
+        self.slots[index as usize].open = Some(account);
+        self.fresh.retain(|lane| lane.index != index);
+    }
+
+    /// The packet at the end of the lane, if `account` may add to it.
+    #[inline]
+    pub fn open_packet(&mut self, index: u32, account: AccountId) -> Option<&mut Instruction> {
+        let slot = &mut self.slots[index as usize];
+        let packet = slot
+            .ready
+            .back_mut()
+            .filter(|packet| slot.open == Some(account) && packet.commands() < Packet::FULL as u64)?;
+        Some(packet)
     }
 
     pub(super) fn urge(&mut self, index: u32, id: Id) {

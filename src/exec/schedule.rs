@@ -111,48 +111,51 @@ impl Schedule {
         edges: &[Edge],
     ) {
         let Id { serial, slot } = instruction.id;
-        let mut failure = instruction.failure.take();
-        let (mut waiting, mut unfinished) = (0, 0);
-        for edge in edges {
-            let earlier = self.node(edge.from);
-            let inherits = edge.reason == Reason::ReadAfterWrite;
-            if inherits && failure.is_none() {
-                failure.clone_from(&earlier.failure);
-            }
-            match earlier.successors.last_mut() {
-                Some(last) if last.slot == slot => last.inherits |= inherits,
-                _ => {
-                    let queued = earlier.target == target && matches!(target, Target::Lane { in_order: true, .. });
-                    let until = if queued { Until::Released } else { Until::Finished };
-                    earlier.successors.push(Successor { slot, until, inherits });
-                    unfinished += 1;
-                    waiting += u32::from(!(queued && earlier.released));
-                }
-            }
-        }
         let Label { kind, location, .. } = instruction.label;
-        let (instruction, successors) = (Some(instruction), SmallVec::new());
-        let node = Node {
+        let failure = instruction.failure.take();
+        let key = self.nodes.insert(Node {
             serial,
             target,
             account,
             released: false,
-            waiting,
-            unfinished,
+            waiting: 0,
+            unfinished: 0,
             next: slot,
             failure,
-            successors,
-            instruction,
+            successors: SmallVec::new(),
             kind,
             location,
-        };
-        let key = self.nodes.insert(node);
+            instruction: Some(instruction),
+        });
         debug_assert_eq!(key, slot as usize);
         if let Some(before) = self.nodes.get_mut(std::mem::replace(&mut self.last_slot, key)) {
             before.next = slot;
         }
-        if waiting == 0 {
+        edges.iter().for_each(|edge| self.link(edge, Id { serial, slot }));
+        if self.nodes[key].waiting == 0 {
             self.released.push_back(slot);
+        }
+    }
+
+    /// Adds an edge. If `to` has been released, the edge must start ahead of it on its in-order lane.
+    #[inline]
+    pub fn link(&mut self, edge: &Edge, to: Id) {
+        let (earlier, later) =
+            self.nodes.get2_mut(edge.from.slot as usize, to.slot as usize).expect("both are pending");
+        let inherits = edge.reason == Reason::ReadAfterWrite;
+        if inherits && later.failure.is_none() && earlier.failure.is_some() {
+            later.failure.clone_from(&earlier.failure);
+        }
+        match earlier.successors.last_mut() {
+            Some(last) if last.slot == to.slot => last.inherits |= inherits,
+            _ => {
+                let queued =
+                    earlier.target == later.target && matches!(later.target, Target::Lane { in_order: true, .. });
+                let until = if queued { Until::Released } else { Until::Finished };
+                earlier.successors.push(Successor { slot: to.slot, until, inherits });
+                later.unfinished += 1;
+                later.waiting += u32::from(!(queued && earlier.released));
+            }
         }
     }
 

@@ -166,3 +166,10 @@ impl Lull {
         self.length
     }
 }
+
+/// Pauses a thread that is keeping up with a busy submitter. Taking each tiny piece as it comes would
+/// move the rank's lock and graph between their cores every time, which costs both far more.
+pub fn leave_the_lock_alone() {
+    let mut lull = Lull::default();
+    while lull.spin() < Duration::from_micros(15) {}
+}

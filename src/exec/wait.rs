@@ -43,6 +43,8 @@ pub enum Patience {
     WhileFinishing,
     /// The same, but not while a device is at work, which it will finish by itself.
     WhileWorking,
+    /// When nothing has finished for ten seconds, since giving up is an error.
+    LastResort,
 }
 
 impl Goal {
@@ -185,13 +187,20 @@ impl Executor {
         let signal = SIGNAL.try_with(Arc::clone).unwrap_or_else(|_| Signal::new());
         signal.met.store(false, Relaxed);
         self.pool.hurry();
+        if patience == Patience::Forever {
+            state.dispatch.streak = 0;
+        }
         state.dispatch.waiters.list.push(Waiter { goal, signal: signal.clone() });
         let mut rounds = Rounds::new(self, &state);
         let mut retired = state.dispatch.retired;
         drop(state);
 
         let is_met = || signal.met.load(Acquire);
-        let limit = if patience == Patience::Forever { STALL } else { GIVE_UP };
+        let limit = match patience {
+            Patience::Forever => STALL,
+            Patience::WhileFinishing | Patience::WhileWorking => GIVE_UP,
+            Patience::LastResort => 100 * GIVE_UP,
+        };
         let mut lull = Lull::default();
         let mut quiet_since = None;
         let mut reported = false;
@@ -213,8 +222,9 @@ impl Executor {
 
             let mut state = self.lock();
             let dispatch = &mut state.dispatch;
-            let working =
-                patience == Patience::WhileWorking && (dispatch.pool.is_busy() || dispatch.lanes.devices_are_busy());
+            let working = patience != Patience::WhileFinishing
+                && patience != Patience::Forever
+                && (dispatch.pool.is_busy() || dispatch.lanes.devices_are_busy());
             if std::mem::replace(&mut retired, dispatch.retired) != dispatch.retired || working {
                 quiet_since = None;
             }

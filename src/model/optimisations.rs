@@ -11,7 +11,7 @@ bitflags::bitflags! {
     pub struct Optimisations: u8 {
         /// A tiny CPU kernel whose data is ready runs inside `submit`.
         const INLINE = 1;
-        /// A run of small GPU commands goes out as one launch.
+        /// A run of small commands goes out together: on a GPU, as one launch.
         const BATCH = 2;
         /// Neighbouring kernels over the same items make one pass over memory.
         const FUSE = 4;
@@ -43,7 +43,7 @@ pub struct Counters {
     pub commands: u64,
     /// Those that ran inside `submit`.
     pub inlined: u64,
-    /// Those that went out in a launch of the GPU's batch kernel.
+    /// Those that went out in a launch of the GPU's batch kernel, or in a packet for a CPU thread.
     pub batched: u64,
     /// Those that shared a pass over memory with another.
     pub fused: u64,
@@ -51,10 +51,10 @@ pub struct Counters {
 
 impl Counters {
     #[inline]
-    pub(crate) fn count(&mut self, applied: Optimisations) {
-        self.commands += 1;
-        self.inlined += u64::from(applied.contains(Optimisations::INLINE));
-        self.batched += u64::from(applied.contains(Optimisations::BATCH));
-        self.fused += u64::from(applied.contains(Optimisations::FUSE));
+    pub(crate) fn count(&mut self, applied: Optimisations, commands: u64) {
+        self.commands += commands;
+        self.inlined += commands * u64::from(applied.contains(Optimisations::INLINE));
+        self.batched += commands * u64::from(applied.contains(Optimisations::BATCH));
+        self.fused += commands * u64::from(applied.contains(Optimisations::FUSE));
     }
 }

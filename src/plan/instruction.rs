@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Native, Storage, Task, TaskContext, TaskKind};
+use super::{Native, Packet, Storage, Task, TaskContext, TaskKind};
 use crate::kernel::{Fault, Launch};
 use crate::model::{Binding, BufferId, Error, ErrorKind, Id, Mode, Optimisations, Region, Result, Space};
 
@@ -18,6 +18,8 @@ pub enum Work {
     /// Nothing by itself: a host guard, or communication.
     Nothing,
     Kernel(Launch),
+    /// Its bindings only say which buffers the packet uses.
+    Packet(Packet),
     Task(Task),
     /// Brings binding 1 to binding 0, another copy of the same buffer.
     Transfer {
@@ -178,12 +180,18 @@ impl Instruction {
             Work::Kernel(launch) => Work::Kernel(launch.clone()),
             Work::Task(task) => Work::Task(task.share()),
             Work::Nothing => Work::Nothing,
-            Work::Transfer { .. } | Work::Zero => unreachable!("transfers are planned afresh at each launch"),
+            Work::Packet(_) | Work::Transfer { .. } | Work::Zero => unreachable!("only commands are recorded"),
         };
         let exchange = self.exchange.as_ref().map(|exchange| exchange.again()).transpose()?;
         let (label, bindings, operands) =
             (self.label.clone(), SmallVec::from_slice(&self.bindings), self.operands.clone());
         Ok(Self { work, label, exchange, failure: self.failure.take(), bindings, operands, held: Vec::new(), ..*self })
+    }
+
+    /// How many of the user's commands it stands for.
+    #[inline]
+    pub fn commands(&self) -> u64 {
+        if let Work::Packet(packet) = &self.work { packet.len() as u64 } else { 1 }
     }
 
     /// Whether it belongs to a window's epoch.
@@ -244,6 +252,7 @@ impl Instruction {
         match &self.work {
             Work::Kernel(launch) => launch.cost(),
             Work::Transfer { .. } | Work::Zero => Some(self.bindings[0].span().bytes() as u64 / 4),
+            Work::Packet(packet) => Some(packet.len() as u64),
             Work::Nothing | Work::Task(_) => None,
         }
     }
@@ -295,6 +304,11 @@ impl Instruction {
                 if let Err(fault) = unsafe { launch.run(&self.bindings) } {
                     self.fail(&self.explain(ErrorKind::Kernel, &fault));
                 }
+            }
+            Work::Packet(packet) => {
+                // SAFETY: as above.
+                let outcome = packet.tasks().try_for_each(|(launch, bindings)| unsafe { launch.run(bindings) });
+                outcome.unwrap_or_else(|fault| self.fail(&Error::new(ErrorKind::Kernel, fault)));
             }
             // SAFETY: as above, and the two are different copies of one region.
             Work::Transfer { .. } => unsafe { self.bindings[0].span().copy_from(&self.bindings[1].span()) },

@@ -59,11 +59,21 @@ struct Buffer {
     pending: u32,
     /// The hold that they share.
     held: Option<Arc<Storage>>,
+    /// The in-order lane on which they all are, if none of them can fail.
+    quiet_on: Option<u32>,
+    /// The serial of the last packet that uses it, and whether that writes it.
+    packed: (u64, bool),
     values: RegionMap<Values>,
     replicas: SmallVec<[(Replica, History); 1]>,
 }
 
 impl Buffer {
+    #[inline]
+    fn hold(&mut self, storage: &Arc<Storage>) {
+        self.pending += 1;
+        self.held.get_or_insert_with(|| storage.clone());
+    }
+
     #[inline]
     fn index_of(&self, space: Space) -> Option<usize> {
         self.replicas.iter().position(|(replica, _)| replica.space == space)
@@ -122,7 +132,15 @@ impl Planner {
             self.buffers.remove(id.0 as usize);
         }
         let values = RegionMap::new(storage.extent, Values { holders: 0, fresh: true, poison: None });
-        let buffer = Buffer { sole: None, pending: 0, held: None, values, replicas: SmallVec::new() };
+        let buffer = Buffer {
+            sole: None,
+            pending: 0,
+            held: None,
+            quiet_on: None,
+            packed: (0, false),
+            values,
+            replicas: SmallVec::new(),
+        };
         Home { rank, id: BufferId(self.buffers.insert(buffer) as u32), departures: self.departures.clone() }
     }
 
@@ -156,20 +174,59 @@ impl Planner {
         buffer.change(&buffer.values.whole(), |values| values.fresh = false);
     }
 
-    /// Gives `command` its addresses and returns true, if it could run now and leave every record as
-    /// it is: each buffer is idle, and whole in the space where it is wanted and nowhere else.
+    /// Identifies `command`, gives it its addresses and returns true, if it needs no transfer and no
+    /// edge: each buffer is whole in the space where it is wanted and nowhere else, and is idle or has
+    /// only quiet instructions pending on `lane`.
     #[inline]
-    pub fn bind_if_idle(&self, command: &mut Instruction) -> bool {
-        command.operands.iter().zip(&mut command.bindings).all(|(operand, binding)| {
+    pub fn bind_if_quiet(&self, command: &mut Instruction, lane: Option<u32>) -> bool {
+        command.operands.iter_mut().zip(&mut command.bindings).all(|(operand, binding)| {
             let Some(home) = operand.storage().home.get().filter(|home| self.owns(home)) else { return false };
-            match self.buffers[home.id.0 as usize] {
-                Buffer { pending: 0, sole: Some((space, address)), .. } if space == operand.space => {
-                    binding.base = base(address, binding, operand.origin);
+            let buffer = &self.buffers[home.id.0 as usize];
+            match buffer.sole {
+                Some((space, address))
+                    if space == operand.space
+                        && (buffer.pending == 0 || (lane.is_some() && buffer.quiet_on == lane)) =>
+                {
+                    (operand.buffer, binding.base) = (home.id, base(address, binding, operand.origin));
                     true
                 }
                 _ => false,
             }
         })
+    }
+
+    /// Notes that `command`, which has just been planned, was quiet and cannot fail.
+    pub fn mark_quiet(&mut self, command: &Instruction, lane: u32) {
+        command.operands.iter().for_each(|operand| self.buffers[operand.buffer.0 as usize].quiet_on = Some(lane));
+    }
+
+    /// Has the pending `packet` use the whole of each buffer of the quiet `command`, and returns the
+    /// edges that this adds.
+    #[inline]
+    pub fn join_packet(
+        &mut self,
+        packet: &mut Instruction,
+        command: &Instruction,
+        lane: u32,
+        is_pending: impl Fn(Id) -> bool,
+    ) -> &[Edge] {
+        self.edges.clear();
+        for (operand, binding) in command.operands.iter().zip(&command.bindings) {
+            let (buffer, writes) = (&mut self.buffers[operand.buffer.0 as usize], binding.mode.writes());
+            if buffer.packed.0 == packet.id.serial && (buffer.packed.1 || !writes) {
+                continue;
+            }
+            let (whole, mode) = (buffer.values.whole(), if writes { Mode::Write } else { Mode::Read });
+            // SAFETY: the buffer is held just below, until the packet retires.
+            let slot = unsafe { packet.declare_borrowed(operand.storage(), [0; 3], whole, mode, operand.space) };
+            packet.operands[slot].buffer = operand.buffer;
+            buffer.hold(operand.storage());
+            (buffer.quiet_on, buffer.packed) = (Some(lane), (packet.id.serial, writes));
+            let index = buffer.index_of(operand.space).expect("it is whole there");
+            let edge = |from, reason, _: &Region| self.edges.push(Edge { from, reason });
+            buffer.replicas[index].1.access(packet.id, &whole, mode, &is_pending, edge);
+        }
+        &self.edges
     }
 
     /// Notes in `command` which buffers it uses. Returns false if one is not registered here, or has
@@ -220,8 +277,8 @@ impl Planner {
         self.edges.clear();
         for (operand, binding) in instruction.operands.iter().zip(&mut instruction.bindings) {
             let buffer = &mut self.buffers[operand.buffer.0 as usize];
-            buffer.pending += 1;
-            buffer.held.get_or_insert_with(|| operand.storage().clone());
+            buffer.hold(operand.storage());
+            (buffer.quiet_on, buffer.packed) = (None, (0, false));
             let Some(index) = buffer.index_of(operand.space) else { continue };
             let (replica, history) = &mut buffer.replicas[index];
             binding.base = base(replica.address, binding, operand.origin);

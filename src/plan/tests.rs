@@ -186,10 +186,10 @@ fn an_empty_region_is_ordered_with_nothing() {
 fn no_edge_leads_from_what_has_finished_and_an_idle_buffer_needs_no_planning() {
     let mut t = Test::new(1, 8);
     let first = t.submit(HOST, Write, line(0..8));
-    assert!(!t.planner.bind_if_idle(&mut t.command(HOST, Write, line(0..8))));
+    assert!(!t.planner.bind_if_quiet(&mut t.command(HOST, Write, line(0..8)), None));
     t.retire(first, None);
-    assert!(t.planner.bind_if_idle(&mut t.command(HOST, Write, line(0..8))));
-    assert!(!t.planner.bind_if_idle(&mut t.command(GPU, Write, line(0..8))));
+    assert!(t.planner.bind_if_quiet(&mut t.command(HOST, Write, line(0..8)), None));
+    assert!(!t.planner.bind_if_quiet(&mut t.command(GPU, Write, line(0..8)), None));
     let second = t.submit(HOST, Write, line(0..8));
     assert!(!t.ordered(first, second));
 }

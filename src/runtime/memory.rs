@@ -139,26 +139,23 @@ fn allocate(runtime: &Runtime, storage: &Storage, space: Space, device: Option<&
 
 /// Runs `allocate` once dropped buffers hold little; and if it does not fit, again once they hold nothing.
 fn with_room(executor: &Executor, allocate: impl Fn() -> Result<Made>) -> Result<Made> {
-    let free_down_to = |most: usize| {
+    let free_down_to = |most: usize, patience| {
         let mut state = executor.lock();
         let before = state.planner.orphaned_bytes();
-        while state.planner.orphaned_bytes() > most
-            && state.dispatch.schedule.len() > 0
-            && state.dispatch.stalled_at != Some(state.dispatch.retired)
-        {
+        let mut met = patience == Patience::LastResort || state.dispatch.stalled_at != Some(state.dispatch.retired);
+        while met && state.planner.orphaned_bytes() > most && state.dispatch.schedule.len() > 0 {
             let goal = Goal::Retired(state.dispatch.retired + 1);
-            let met;
-            (state, met) = executor.wait(state, goal, Patience::WhileWorking);
+            (state, met) = executor.wait(state, goal, patience);
             state.dispatch.stalled_at = (!met).then_some(state.dispatch.retired);
         }
         before
     };
-    let orphaned = free_down_to(MOST_ORPHANED);
+    let orphaned = free_down_to(MOST_ORPHANED, Patience::WhileWorking);
     allocate().or_else(|error| {
         if error.kind() != ErrorKind::OutOfMemory || orphaned == 0 {
             return Err(error);
         }
-        free_down_to(0);
+        free_down_to(0, Patience::LastResort);
         allocate()
     })
 }

@@ -4,6 +4,7 @@ mod adoption;
 mod claim;
 mod guard;
 mod memory;
+mod packing;
 mod queue;
 mod rank;
 mod replay;

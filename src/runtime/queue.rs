@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::Runtime;
+use super::packing::Infallible;
 use crate::device::{Device, DeviceKind};
 use crate::exec::{AccountId, DeviceLanes, Executor, Goal, Locked, Patience, Target};
 use crate::inspect::{Dag, Log};
@@ -29,7 +30,11 @@ pub struct QueueState {
     /// What every submit asks of `lanes`.
     pub space: Space,
     pub(super) is_cpu: bool,
+    pub(super) is_gpu: bool,
     pub(super) compute: Target,
+    /// Whether streams of one-item kernels go in packets.
+    pub(super) packs: bool,
+    pub(super) infallible: Infallible,
     /// Whether `log` has room. Both change under the rank's lock.
     pub(super) recording: AtomicBool,
     pub(super) log: Mutex<Log>,
@@ -60,7 +65,10 @@ impl QueueState {
             optimisations,
             space: device.space(),
             is_cpu,
+            is_gpu: device.kind().is_gpu(),
             compute,
+            packs: optimisations.contains(Optimisations::BATCH),
+            infallible: Infallible::default(),
             recording,
             log,
         });

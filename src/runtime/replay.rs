@@ -65,8 +65,13 @@ impl QueueState {
             left -= 1;
             if !self.run_inline(&mut state, template, *target) {
                 let mut command = template.again().map_err(|error| error.context(&template.label))?;
-                ids.reserve(left + 1);
-                ids.push(self.enqueue(&mut state, &mut command, *target));
+                let id = match self.is_quiet(&state, &mut command, *target) {
+                    true => self.enqueue_quiet(&mut state, &mut command, *target),
+                    false => self.enqueue(&mut state, &mut command, *target),
+                };
+                if ids.last() != Some(&id) {
+                    ids.push(id);
+                }
             }
             // Others get their turn at the lock, and the devices start on what there is.
             if left.is_multiple_of(32) && left > 0 {

@@ -58,8 +58,13 @@ impl QueueState {
         if self.run_inline(&mut state, command, target) {
             return Ok(None);
         }
-        state = self.admit(self.with_room(state), command)?;
-        let id = self.enqueue(&mut state, command, target);
+        state = self.with_room(state);
+        let id = if self.is_quiet(&state, command, target) {
+            self.enqueue_quiet(&mut state, command, target)
+        } else {
+            state = self.admit(state, command)?;
+            self.enqueue(&mut state, command, target)
+        };
         self.runtime.executor.follow_up(state, Role::Submitter);
         Ok(Some(id))
     }
@@ -92,7 +97,7 @@ impl QueueState {
     #[inline(always)]
     pub(super) fn run_inline(&self, state: &mut State, command: &mut Instruction, target: Target) -> bool {
         let may = self.is_cpu && target == self.compute && self.optimisations.contains(Optimisations::INLINE);
-        if !may || !state.planner.bind_if_idle(command) {
+        if !may || !state.planner.bind_if_quiet(command, None) {
             return false;
         }
         // SAFETY: its buffers are idle and in host memory, and the lock keeps them so. A kernel can call
@@ -100,7 +105,7 @@ impl QueueState {
         unsafe { command.run_here() };
         if command.failure.is_none() {
             self.record(command);
-            state.dispatch.accounts.get(self.ticket.account).counters.count(Optimisations::INLINE);
+            state.dispatch.accounts.get(self.ticket.account).counters.count(Optimisations::INLINE, 1);
         }
         command.failure.is_none()
     }
@@ -108,7 +113,7 @@ impl QueueState {
     /// Waits, if too much is pending.
     #[inline]
     pub(super) fn with_room<'a>(&'a self, state: Locked<'a>) -> Locked<'a> {
-        if state.dispatch.schedule.len() < MOST_PENDING { state } else { make_room(&self.runtime.executor, state) }
+        if state.dispatch.load() < MOST_PENDING { state } else { make_room(&self.runtime.executor, state) }
     }
 
     /// Gives a checked command its memory, and refuses it if it cannot be accepted now.
@@ -118,7 +123,7 @@ impl QueueState {
             drop(state);
             state = memory::provide(&self.runtime, &self.runtime.executor, command, Some(&self.lanes))?;
         }
-        if !self.is_cpu && self.lanes.device.kind().is_gpu() {
+        if self.is_gpu {
             self.refuse_unreachable(command)?;
         }
         if !state.guards.is_empty() {
@@ -131,6 +136,7 @@ impl QueueState {
     #[inline]
     pub(super) fn enqueue(&self, state: &mut State, command: &mut Instruction, target: Target) -> Id {
         let State { planner, dispatch, .. } = state;
+        dispatch.streak = 0;
         let mut log = self.recording.load(Ordering::Relaxed).then(|| self.log.lock());
         let edges = planner.plan(command, &mut Planning { dispatch, log: log.as_deref_mut() });
         drop(log);
@@ -142,7 +148,7 @@ impl QueueState {
     }
 
     #[inline]
-    fn record(&self, command: &Instruction) {
+    pub(super) fn record(&self, command: &Instruction) {
         if self.recording.load(Ordering::Relaxed) {
             let mut log = self.log.lock();
             log.record(command);
@@ -175,7 +181,8 @@ fn make_room<'a>(executor: &'a Executor, state: Locked<'a>) -> Locked<'a> {
     if state.dispatch.stalled_at == Some(retired) {
         return state;
     }
-    let excess = state.dispatch.schedule.len() - MOST_PENDING * 3 / 4;
+    // A packet weighs as much as many instructions, so one of those may be enough.
+    let excess = state.dispatch.schedule.len().saturating_sub(MOST_PENDING * 3 / 4).max(1);
     let (mut state, met) = executor.wait(state, Goal::Retired(retired + excess as u64), Patience::WhileFinishing);
     state.dispatch.stalled_at = (!met).then_some(state.dispatch.retired);
     state

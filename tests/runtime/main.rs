@@ -6,6 +6,7 @@ mod failures;
 mod graph;
 mod guards;
 mod load;
+mod optimisations;
 mod replay;
 #[path = "../support/mod.rs"]
 mod support;

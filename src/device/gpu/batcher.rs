@@ -13,8 +13,8 @@ use super::group::{Group, Run};
 use super::stream::Stream;
 use super::workspace::Workspace;
 use crate::kernel::batch::{CAPACITIES, List, MOST_ROWS};
-use crate::kernel::{Pattern, Recipe};
-use crate::model::{Optimisations, Result, Space, Span};
+use crate::kernel::{Launch, Pattern, Recipe};
+use crate::model::{Binding, Optimisations, Result, Space, Span};
 use crate::plan::{Hazard, Instruction, Planned, Work};
 
 /// Beyond this a kernel is better off with a launch, and all the blocks, of its own.
@@ -73,6 +73,7 @@ struct Stages<'a> {
     /// Some thread other than the first has worked since the block last met.
     scattered: bool,
     cooperative: bool,
+    writes_to_host: bool,
     /// The most tiles of a wide group, and of a narrow one.
     tiles: [usize; 2],
     scratch_bytes: usize,
@@ -149,7 +150,7 @@ impl Batcher {
         let (list, parameters, mut stages) = (&mut self.list, &mut self.parameters, Stages::default());
         list.clear();
         self.fused.clear();
-        let (mut taken, mut has_kernel, mut writes_to_host) = (0, false, false);
+        let (mut taken, mut has_kernel) = (0, false);
 
         while taken < most.min(run.len()) {
             let instruction = &*run[taken];
@@ -160,7 +161,7 @@ impl Batcher {
                 }
                 stages.before_narrow(list, false);
                 list.copy(&to, from.as_ref());
-                writes_to_host |= instruction.operands[0].space == Space::HOST;
+                stages.writes_to_host |= instruction.operands[0].space == Space::HOST;
                 taken += 1;
                 continue;
             }
@@ -201,7 +202,7 @@ impl Batcher {
             }
             let most_tiles = &mut stages.tiles[usize::from(!is_wide)];
             *most_tiles = tiles.max(*most_tiles);
-            writes_to_host |= group
+            stages.writes_to_host |= group
                 .kernels()
                 .any(|kernel| kernel.instruction.operands.iter().any(|operand| operand.space == Space::HOST));
             if group.members.len() > 1 {
@@ -213,15 +214,65 @@ impl Batcher {
             return Ok(0);
         }
 
+        let outlet = Outlet { stream, workspace, recipe, first, is_idle };
+        Ok(if self.send(pages, &kernel, stages, first + taken as u64, outlet) { taken } else { 0 })
+    }
+
+    /// Launches what it can of `tasks`, which are from the packet that is instruction number `first`.
+    /// Returns how many; the flag then counts the packet if they were all.
+    pub fn launch_tasks<'t>(
+        &mut self,
+        pages: &mut Pages,
+        tasks: impl Iterator<Item = (&'t Launch, &'t [Binding])>,
+        outlet: Outlet<'_>,
+    ) -> usize {
+        let Some(kernel) = pages.batch.clone() else { return 0 };
+        let (lent, mut stages) = (outlet.workspace.lend(outlet.first, std::ptr::null_mut()), Stages::default());
+        self.list.clear();
+        stages.enter_tail(&mut self.list);
+        let (mut taken, mut all, mut number) = (0, true, None);
+        outlet.recipe.members.clear();
+        for (launch, bindings) in tasks {
+            let member = (launch.program(), launch.variant(bindings));
+            if outlet.recipe.members != [member] {
+                outlet.recipe.become_plain(member);
+                number = pages.case(outlet.recipe);
+            }
+            self.parameters.clear();
+            launch.pack(member.1, bindings, &lent, 0, &mut self.parameters);
+            match number {
+                Some(number) if self.list.words.len() + self.parameters.len() + List::RESERVE < CAPACITY => {
+                    self.list.group(number, &self.parameters);
+                    taken += 1;
+                }
+                _ => {
+                    all = false;
+                    break;
+                }
+            }
+        }
+        let count = outlet.first + u64::from(all);
+        if taken > 0 && self.send(pages, &kernel, stages, count, outlet) { taken } else { 0 }
+    }
+
+    /// Ends the list so that it sets the flag to `count`, and launches it. Returns whether that worked.
+    fn send(
+        &mut self,
+        pages: &mut Pages,
+        kernel: &Arc<BatchKernel>,
+        mut stages: Stages<'_>,
+        count: u64,
+        outlet: Outlet<'_>,
+    ) -> bool {
+        let (Outlet { stream, workspace, is_idle, .. }, list) = (outlet, &mut self.list);
         stages.enter_tail(list);
-        let count = first + taken as u64;
-        let size = list.end(workspace.control(stream), count, writes_to_host);
+        let size = list.end(workspace.control(stream), count, stages.writes_to_host);
         let ([wide, narrow], multiprocessors) = (stages.tiles, stream.gpu.properties.multiprocessors as usize);
         let rows = wide.div_ceil(multiprocessors).max(narrow).clamp(1, MOST_ROWS);
         let blocks = wide.div_ceil(rows).clamp(1, multiprocessors) as u32;
         let cooperative = stages.cooperative;
         let grid = Grid { blocks: [blocks, 1, 1], threads: [256, rows as u32, 1], shared_bytes: 0, cooperative };
-        if self.kernels.last().is_none_or(|current| !Arc::ptr_eq(current, &kernel)) {
+        if self.kernels.last().is_none_or(|current| !Arc::ptr_eq(current, kernel)) {
             self.graphs = Default::default();
             self.kernels.push(kernel.clone());
         }
@@ -241,9 +292,9 @@ impl Batcher {
         if launched.is_err() {
             // The device may be shared in a way that this launch does not fit. Plain ones will tell.
             pages.withdraw_batch();
-            return Ok(0);
+            return false;
         }
         stream.expect_flag(count);
-        Ok(taken)
+        true
     }
 }

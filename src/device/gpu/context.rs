@@ -6,12 +6,13 @@ use std::sync::{Arc, OnceLock};
 use super::catalogue::Catalogue;
 use super::driver::{Context, Driver, Properties};
 use super::engine::GpuEngine;
-use super::kernels::Kernels;
+use super::kernels::{Kernels, key};
 use super::pool::Pool;
 use super::stream::Stream;
 use super::{Unavailable, vendor};
 use crate::device::{Allocation, Backend, Copier, Device, DeviceKind, Engine};
-use crate::model::{Memory, Result};
+use crate::kernel::Launch;
+use crate::model::{Binding, Memory, Result};
 
 pub struct Gpu {
     pub driver: &'static dyn Driver,
@@ -77,12 +78,28 @@ impl Backend for Arc<Gpu> {
         Gpu::allocate(self, memory, bytes)
     }
 
+    unsafe fn pin(&self, ptr: *mut u8, bytes: usize) -> Result<Allocation> {
+        Gpu::make_current(self)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.pin(ptr, bytes) }?;
+        let unpin = scopeguard::guard((self.clone(), ptr.expose_provenance()), |(gpu, address)| {
+            // SAFETY: it was pinned above, and is still there. If this fails the context is lost, and its pins with it.
+            let _ = Gpu::make_current(&gpu)
+                .and_then(|()| unsafe { gpu.driver.unpin(std::ptr::with_exposed_provenance_mut(address)) });
+        });
+        Ok(Allocation::new(ptr, unpin))
+    }
+
     fn make_current(&self) -> Result<()> {
         Gpu::make_current(self)
     }
 
     fn copier(&self) -> Result<Box<dyn Copier>> {
         Ok(Box::new(Stream::new(self)?))
+    }
+
+    fn is_ready_for(&self, launch: &Launch, bindings: &[Binding]) -> bool {
+        matches!(self.loaded(&key(launch, launch.variant(bindings))), Some(Ok(_)))
     }
 
     fn finish_compiling(&self) {

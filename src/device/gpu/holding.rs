@@ -58,7 +58,8 @@ impl Holding {
             self.pattern = (earlier.rotate_left(24) ^ kernel ^ self.distance << 58 ^ self.distance)
                 .wrapping_mul(0x9e37_79b9_7f4a_7c15);
             (self.kernel, self.unchanged_since) = (kernel, None);
-            self.optimisable = instruction.optimisations.intersects(Optimisations::BATCH | Optimisations::FUSE);
+            self.optimisable = !matches!(instruction.work, Work::Packet(_))
+                && instruction.optimisations.intersects(Optimisations::BATCH | Optimisations::FUSE);
         }
         self.seen = run.len();
 

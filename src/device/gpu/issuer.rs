@@ -11,7 +11,7 @@ use super::workspace::Workspace;
 use crate::device::DeviceKind;
 use crate::kernel::{Launch, Recipe};
 use crate::model::{Binding, Optimisations, Result};
-use crate::plan::{Deferral, Instruction, Native, Planned, Work};
+use crate::plan::{Deferral, Instruction, Native, Packet, Planned, Work};
 
 /// The most small kernels that work is deferred past.
 const MOST_BETWEEN: usize = 4;
@@ -43,7 +43,7 @@ impl Issuer {
                 self.stream.gpu.loaded(&kernels::key(launch, launch.variant(&instruction.bindings))).is_none()
             }
             Work::Task(_) | Work::Transfer { pageable: true } => true,
-            Work::Nothing | Work::Transfer { .. } | Work::Zero => false,
+            Work::Nothing | Work::Packet(_) | Work::Transfer { .. } | Work::Zero => false,
         }
     }
 
@@ -55,6 +55,9 @@ impl Issuer {
             _ if instruction.failure.is_some() => Ok(()),
             Work::Nothing => Ok(()),
             Work::Kernel(launch) => self.launch(launch, bindings, self.issued),
+            Work::Packet(packet) => {
+                self.launch_packet(packet).map(|batched| instruction.applied.set(Optimisations::BATCH, batched))
+            }
             // SAFETY: what it follows has finished or is ahead on the stream, and it holds its buffers.
             Work::Transfer { .. } => unsafe { self.stream.copy(bindings[0].span(), bindings[1].span()) },
             // SAFETY: as above.
@@ -94,6 +97,29 @@ impl Issuer {
             unsafe { gpu.driver.launch(self.stream.handle, function, &grid, &[self.words.as_ptr().cast()]) }?;
         }
         Ok(())
+    }
+
+    /// Returns whether all of it went out in batches.
+    fn launch_packet(&mut self, packet: &Packet) -> Result<bool> {
+        let (gpu, first, mut batched) = (self.stream.gpu.clone(), self.issued, true);
+        let mut tasks = packet.tasks();
+        while let Some((launch, bindings)) = tasks.clone().next() {
+            let mut pages = gpu.catalogue.pages.lock();
+            let taken = self.workspace.as_mut().map_or(0, |workspace| {
+                let outlet =
+                    Outlet { stream: &mut self.stream, workspace, recipe: &mut self.recipe, first, is_idle: false };
+                self.batcher.launch_tasks(&mut pages, tasks.clone(), outlet)
+            });
+            if taken == 0 {
+                self.recipe.become_plain((launch.program(), launch.variant(bindings)));
+                pages.miss_batch(&gpu, &self.recipe);
+                drop(pages);
+                self.launch(launch, bindings, first)?;
+                batched = false;
+            }
+            tasks.nth(taken.saturating_sub(1));
+        }
+        Ok(batched)
     }
 
     /// Issues about `most` instructions or fewer from the front of `run` in fewer launches than they

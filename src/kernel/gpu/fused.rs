@@ -30,6 +30,13 @@ pub struct Recipe {
 }
 
 impl Recipe {
+    /// Changes to one program as it runs alone.
+    pub fn become_plain(&mut self, member: (&'static Program, Variant)) {
+        self.members.clear();
+        self.members.push(member);
+        self.links.clear();
+    }
+
     /// Whether this is one program as it runs alone.
     #[inline]
     pub fn is_plain(&self) -> bool {

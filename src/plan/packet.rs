@@ -1,0 +1,59 @@
+//! A long stream of one-item kernels as one instruction.
+//!
+//! Such kernels need no edges among themselves if they cannot fail, and all that is pending on their
+//! buffers is ahead of them on the same in-order lane. So they skip the planner, and the graph learns
+//! only which buffers the packet as a whole reads and writes. If the device fails, or an overflow check
+//! of a debug build does, the whole packet has failed.
+
+use std::ops::Range;
+
+use super::{Instruction, Work};
+use crate::kernel::{Access, Kind, Launch, Pattern};
+use crate::model::Binding;
+
+#[derive(Default)]
+pub struct Packet {
+    /// Each kernel, and which bindings are its own.
+    tasks: Vec<(Launch, Range<usize>)>,
+    bindings: Vec<Binding>,
+}
+
+impl Packet {
+    /// The most kernels in one.
+    pub const FULL: usize = 512;
+
+    /// The kernel of a refined command, if it is one item whose indices are constants in bounds.
+    #[inline]
+    pub fn candidate(command: &Instruction) -> Option<&Launch> {
+        let Work::Kernel(launch) = &command.work else { return None };
+        let is_inside = |access: &Access| match &access.pattern {
+            Pattern::Fixed(touched) => command.bindings[launch.slot(access)].region.contains(touched),
+            _ => false,
+        };
+        (launch.program().kind == Kind::Single && launch.program().accesses.iter().all(is_inside)).then_some(launch)
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.tasks.len()
+    }
+
+    /// Takes the kernel of a command that has its addresses.
+    #[inline]
+    pub fn push(&mut self, command: &mut Instruction) {
+        if let Work::Kernel(launch) = std::mem::replace(&mut command.work, Work::Nothing) {
+            let start = self.bindings.len();
+            self.bindings.extend_from_slice(&command.bindings);
+            self.tasks.push((launch, start..self.bindings.len()));
+        }
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = (&Launch, &[Binding])> + Clone {
+        self.tasks.iter().map(|(launch, bindings)| (launch, &self.bindings[bindings.clone()]))
+    }
+
+    pub fn clear(&mut self) {
+        self.tasks.clear();
+        self.bindings.clear();
+    }
+}

@@ -1,0 +1,86 @@
+//! Puts the one-item kernels of a long stream into packets. See `plan::Packet`.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::QueueState;
+use crate::exec::{DeviceLanes, Dispatch, State, Target};
+use crate::kernel::Launch;
+use crate::model::{Id, Optimisations};
+use crate::plan::{Instruction, Label, Packet, Work};
+
+/// How many such kernels must come in a row, with no wait, before the rest are packed. Short
+/// sequences stay as they are, to share a launch with their neighbours.
+const STREAK: usize = 32;
+
+/// The addresses of programs that cannot fail on a queue's device, each in the place that it picks.
+#[derive(Default)]
+pub struct Infallible([AtomicUsize; 31]);
+
+impl QueueState {
+    /// Whether `command` cannot fail and needs no edges. If so it has been given its addresses.
+    #[inline]
+    pub(super) fn is_quiet(&self, state: &State, command: &mut Instruction, target: Target) -> bool {
+        let Target::Lane { index, in_order: true } = target else { return false };
+        self.packs
+            && command.failure.is_none()
+            && Packet::candidate(command).is_some_and(|launch| self.is_infallible(launch, command))
+            && state.planner.bind_if_quiet(command, Some(index))
+            && (!self.is_gpu || command.operands.iter().all(|operand| operand.space == self.space))
+    }
+
+    #[inline]
+    fn is_infallible(&self, launch: &Launch, command: &Instruction) -> bool {
+        let address = std::ptr::from_ref(launch.program()).addr();
+        let known = &self.infallible.0[address % self.infallible.0.len()];
+        if known.load(Ordering::Relaxed) != address
+            && launch.cost().is_some_and(|cost| cost <= DeviceLanes::SMALL_COST / 100)
+            && !launch.variant(&command.bindings).may_fault(launch.program())
+            && self.lanes.device.is_ready_for(launch, &command.bindings)
+        {
+            known.store(address, Ordering::Relaxed);
+        }
+        known.load(Ordering::Relaxed) == address
+    }
+
+    /// Accepts a quiet command.
+    #[inline]
+    pub(super) fn enqueue_quiet(&self, state: &mut State, command: &mut Instruction, target: Target) -> Id {
+        let lane = self.lanes.compute.index();
+        state.dispatch.streak += 1;
+        if state.dispatch.streak <= STREAK {
+            let streak = state.dispatch.streak;
+            let id = self.enqueue(state, command, target);
+            state.planner.mark_quiet(command, lane);
+            state.dispatch.streak = streak;
+            return id;
+        }
+
+        self.record(command);
+        let State { planner, dispatch, .. } = state;
+        if dispatch.lanes.open_packet(lane, self.ticket.account).is_none() {
+            self.open_packet(dispatch, command, target);
+        }
+        let Dispatch { lanes, schedule, .. } = dispatch;
+        let packet = lanes.open_packet(lane, self.ticket.account).expect("one was just opened");
+        let id = packet.id;
+        for edge in planner.join_packet(packet, command, lane, |other| schedule.get(other).is_some()) {
+            schedule.link(edge, id);
+        }
+        let Work::Packet(tasks) = &mut packet.work else { unreachable!("it is a packet") };
+        tasks.push(command);
+        if tasks.len() == Packet::FULL {
+            self.lanes.compute.summon();
+        }
+        id
+    }
+
+    #[cold]
+    fn open_packet(&self, dispatch: &mut Dispatch, first: &Instruction, target: Target) {
+        let mut packet = Instruction::new(Label { kind: "a run of single tasks", name: None, ..first.label });
+        (packet.id, packet.work) = (dispatch.schedule.reserve(), Work::Packet(dispatch.new_packet()));
+        packet.optimisations = self.optimisations - Optimisations::FUSE;
+        let packet = dispatch.boxed(&mut packet);
+        dispatch.add(packet, target, Some(self.ticket.account), &[]);
+        dispatch.lanes.keep_open(self.lanes.compute.index(), self.ticket.account);
+    }
+}
