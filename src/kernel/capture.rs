@@ -225,7 +225,7 @@ impl<'g, T: Element, Op: Reducer<T>> Capture<'g> for Reduction<'g, T, Op> {
     #[inline(always)]
     unsafe fn for_item<Rule>(bound: &Self::View<Rule>, lane: usize) -> Self::View<Rule> {
         // SAFETY: the lane exists.
-        Accumulator(unsafe { bound.0.add(lane) }, PhantomData)
+        Accumulator(unsafe { bound.0.starting_at(lane) }, PhantomData)
     }
 }
 

@@ -201,9 +201,13 @@ pub(super) fn local_memory(ir: &Ir) -> Vec<Id> {
     shared
 }
 
+pub(super) fn local_bytes(ir: &Ir) -> usize {
+    local_memory(ir).iter().map(|&id| ir.values[id].ty.padded_size()).sum()
+}
+
 /// Refuses a kernel that needs too much local memory, or in which groups could collide.
 pub(super) fn check(ir: &Ir) -> Result<(), &'static str> {
-    if local_memory(ir).iter().map(|&id| ir.values[id].ty.padded_size()).sum::<usize>() > MAX_LOCAL_BYTES - 64 {
+    if local_bytes(ir) > MAX_LOCAL_BYTES - 64 {
         return Err("a work-group can have at most 48 KiB of local memory, and an array counts twice \
                     for each phase that both assigns it and reads other items' cells");
     }

@@ -48,6 +48,8 @@ pub struct Program {
     pub(super) refusal: Option<&'static str>,
     /// Whether it can fault other than by an accessor's index.
     pub(super) has_other_checks: bool,
+    /// The size of a work-group's local memory.
+    pub(super) local_bytes: usize,
     pub(super) bounds: Bounds,
     pub(super) code: Code,
     /// The source of a [`Kind::Source`].
@@ -78,6 +80,7 @@ impl Program {
             has_other_checks,
             text: None,
             counted: OnceLock::new(),
+            local_bytes: super::group::local_bytes(&ir),
             bounds: Bounds::of(&ir),
             ir,
             code,

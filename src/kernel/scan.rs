@@ -1,9 +1,9 @@
 //! Prefix scans, whose order of combining depends on the element's size alone.
 //!
-//! A tile has [`LANES`] lanes, and a lane has a few consecutive items. A lane's total is a left fold
-//! of its items, a tile's a left fold of its lanes' totals, and the carry into a tile a left fold of
-//! the totals before it. A lane's results are a left fold that starts from the carry combined with
-//! the fold of the lanes before it.
+//! A lane has a few consecutive items, a band has [`BAND`] lanes, and a tile has [`LANES`] lanes. The
+//! total of each is a left fold of its parts' totals. A lane's results are a left fold of its items
+//! that starts from `tiles + (bands + lanes)`, where each is the left fold of the totals before it:
+//! in the whole, in its tile and in its band.
 
 use super::accessor::{Read, Write};
 use super::capture::Capture;
@@ -18,9 +18,12 @@ use super::tiling::LANES;
 use super::view::{AnyIndex, ReadView, ViewMut};
 use crate::model::{Element, Region};
 
+/// How many lanes a band has.
+pub(super) const BAND: usize = 16;
+
 /// How many items a lane has. A tile fits a GPU's shared memory, and an odd number spreads over its banks.
 pub(super) const fn lane_items(size: usize) -> usize {
-    if size < 4 { 31 } else { (120 / size) | 1 }
+    if size < 4 { 31 } else { (120 / size).saturating_sub(1) | 1 }
 }
 
 /// The words of a scan are the slots of its source and its target, and whether it is inclusive.

@@ -153,7 +153,7 @@ impl Text {
             .replace("__global__", "__device__ __forceinline__")
             .replace("__launch_bounds__", "SYCLET_IGNORE");
         format!(
-            "#define SYCLET_IGNORE(...)\n#line 1\n{source}\n{WRAPPER}struct syclet_params {{ syclet_u64 words[{words}]; }};\n\
+            "#define SYCLET_IGNORE(...)\n#line 1 \"source\"\n{source}\n{WRAPPER}struct syclet_params {{ syclet_u64 words[{words}]; }};\n\
              extern \"C\" __global__ void syclet_kernel(const syclet_params p) {{ {}({}); }}\n",
             self.entry,
             arguments.join(", ")

@@ -8,6 +8,7 @@ use std::ops;
 
 use super::accessor::{Chunks, Reduction, Scattered, Write};
 use super::bounds::Accessors;
+use super::cpu::Lanes;
 use super::fault::Escape;
 use super::reducer::Reducer;
 use crate::model::{Binding, Element, Index};
@@ -68,14 +69,14 @@ pub struct ViewMut<T, I, Rule>(pub(super) Grid, pub(super) PhantomData<(T, I, Ru
 pub struct ChunksView<T, Rule>(pub(super) Grid, pub(super) usize, pub(super) PhantomData<(T, Rule)>);
 
 /// A [`Reduction`] as a kernel sees it: the item's lane.
-pub struct Accumulator<T, Op>(pub(super) *mut T, pub(super) PhantomData<Op>);
+pub struct Accumulator<T, Op>(pub(super) Lanes<T>, pub(super) PhantomData<Op>);
 
 impl<T: Element, Op: Reducer<T>> Accumulator<T, Op> {
     /// Folds `value` into the reduction.
     #[inline(always)]
     pub fn combine(&mut self, value: T) {
         // SAFETY: the lane is initialised, and is this item's while it runs.
-        unsafe { *self.0 = Op::combine(*self.0, value) }
+        unsafe { self.0.set(0, Op::combine(self.0.get(0), value)) }
     }
 }
 

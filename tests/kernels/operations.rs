@@ -38,6 +38,8 @@ macro_rules! integers {
                     a.saturating_add(b) as u64, a.saturating_sub(b) as u64, a.abs_diff(b) as u64,
                     a.div_euclid(d) as u64, a.rem_euclid(d) as u64, a.rotate_left(n) as u64, a.rotate_right(n) as u64,
                     u64::from(a.count_ones()), a.count_zeros() as u64, a.leading_zeros() as u64, a.trailing_zeros() as u64,
+                    (0 as T).wrapping_sub(a) as u64, a.wrapping_mul(-1i8 as T) as u64, (!a).wrapping_add(1) as u64,
+                    a.wrapping_add(1) as u64, a.wrapping_sub(1) as u64, a.wrapping_mul(2) as u64,
                     a.reverse_bits() as u64, a as i8 as u64, a as u8 as u64, a as i16 as u64, a as u16 as u64,
                     a as i32 as u64, a as u32 as u64, a as i64 as u64, a as usize as u64, a as isize as u64,
                     (a as f32).to_bits() as u64, (a as f64).to_bits(), $($own as u64),*

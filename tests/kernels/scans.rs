@@ -60,3 +60,17 @@ fn a_scan_takes_parts_of_one_length() {
         Ok(())
     });
 }
+
+#[test]
+fn large_elements_fit_every_device_up_to_the_limit() {
+    fn scan_ones<const N: usize>(queue: &Queue) -> syclet::Result<()> {
+        let (ones, sums) = (Buffer::from(vec![[1u32; N]; 2000]), Buffer::new(2000));
+        queue.submit(|h| h.exclusive_scan(Sum, h.read(&ones), h.write(&sums)))?;
+        assert!(sums.to_vec()?.into_iter().eq((0..2000).map(|n| [n; N])));
+        Ok(())
+    }
+    on_each_device(|queue| {
+        assert_fails(scan_ones::<21>(queue), &["at most 80 bytes"]);
+        scan_ones::<10>(queue).and(scan_ones::<15>(queue)).and(scan_ones::<20>(queue))
+    });
+}

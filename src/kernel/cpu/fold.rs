@@ -10,7 +10,7 @@ use std::ptr::dangling_mut;
 use super::isa::{self, Entry, OUTPUTS, Routine};
 use super::loops::first_element;
 use super::runner::Runner;
-use super::with_memory;
+use super::{Lanes, with_memory};
 use crate::kernel::launch::Launch;
 use crate::kernel::reducer::Reducer;
 use crate::kernel::tiling::{LANES, Tiling};
@@ -29,34 +29,47 @@ enum Step {
 struct Steps<T, Op>(PhantomData<(T, Op)>);
 
 impl<T: Element, Op: Reducer<T>> Steps<T, Op> {
-    /// Three halvings at once: `N` values from `8 * N`. With constant lengths this is straight-line vector code.
+    /// Three halvings at once, into the first `N` lanes. With constant lengths this is straight-line vector code.
     #[inline(always)]
-    fn eighth<const N: usize>(lanes: &[T]) -> [T; N] {
-        let mut folded = [Op::identity(); N];
-        for (lane, folded) in folded.iter_mut().enumerate() {
-            let pair = |k: usize| Op::combine(lanes[lane + k * N], lanes[lane + (k + 4) * N]);
-            *folded = Op::combine(Op::combine(pair(0), pair(2)), Op::combine(pair(1), pair(3)));
+    unsafe fn eighth<const N: usize>(lanes: Lanes<T>) {
+        for lane in 0..N {
+            // SAFETY: the caller has set `8 * N` lanes.
+            unsafe {
+                let pair = |k: usize| Op::combine(lanes.get(lane + k * N), lanes.get(lane + (k + 4) * N));
+                lanes.set(lane, Op::combine(Op::combine(pair(0), pair(2)), Op::combine(pair(1), pair(3))));
+            }
         }
-        folded
+    }
+
+    #[inline(always)]
+    unsafe fn clear(lanes: Lanes<T>, which: Range<usize>) {
+        // SAFETY: the caller has these lanes.
+        which.for_each(|lane| unsafe { lanes.set(lane, Op::identity()) });
     }
 
     /// Folds the lanes that are in use, and leaves them cleared. The others would hold the identity.
     #[inline(always)]
-    fn halve(lanes: &mut [T]) -> T {
-        if let Ok(lanes) = <&mut [T; LANES]>::try_from(&mut *lanes) {
-            let [a, b, c, d] = Self::eighth(&Self::eighth::<{ LANES / 8 }>(lanes));
-            lanes.fill(Op::identity());
-            return Op::combine(Op::combine(a, c), Op::combine(b, d));
+    unsafe fn halve(lanes: Lanes<T>, used: usize) -> T {
+        // SAFETY: the caller has set `used` lanes, and only those are read.
+        unsafe {
+            if used == LANES {
+                Self::eighth::<{ LANES / 8 }>(lanes);
+                Self::eighth::<{ LANES / 64 }>(lanes);
+                let total =
+                    Op::combine(Op::combine(lanes.get(0), lanes.get(2)), Op::combine(lanes.get(1), lanes.get(3)));
+                Self::clear(lanes, 0..LANES);
+                return total;
+            }
+            let mut left = used;
+            while left > 1 {
+                let half = left.next_power_of_two() / 2;
+                (0..left - half).for_each(|lane| lanes.set(lane, Op::combine(lanes.get(lane), lanes.get(lane + half))));
+                left = half;
+            }
+            let total = if used == 0 { Op::identity() } else { lanes.get(0) };
+            Self::clear(lanes, 0..used);
+            total
         }
-        let mut used = lanes.len();
-        while used > 1 {
-            let (lower, upper) = lanes[..used].split_at_mut(used.next_power_of_two() / 2);
-            lower.iter_mut().zip(upper).for_each(|(lower, upper)| *lower = Op::combine(*lower, *upper));
-            used = lower.len();
-        }
-        let total = lanes.first().copied().unwrap_or_else(Op::identity);
-        lanes.fill(Op::identity());
-        total
     }
 }
 
@@ -65,25 +78,23 @@ impl<T: Element, Op: Reducer<T>> Routine for Steps<T, Op> {
 
     #[inline(always)]
     unsafe fn run(step: &Step, lanes: *mut u8, _: [*mut u8; OUTPUTS]) {
-        let lanes = lanes.cast::<T>();
+        let lanes = Lanes::at(lanes);
         // SAFETY: there are `LANES` lanes, and the step's pointers are as it describes them.
         unsafe {
             let (used, result, onto) = match *step {
-                Step::Clear(Range { start, end }) => {
-                    return (start..end).for_each(|lane| lanes.add(lane).write(Op::identity()));
-                }
+                Step::Clear(Range { start, end }) => return Self::clear(lanes, start..end),
                 Step::Halve { used, result } => (used, result, false),
                 Step::Total { values, count, result, onto } => {
-                    (0..count.min(LANES)).for_each(|lane| lanes.add(lane).write(Op::identity()));
+                    Self::clear(lanes, 0..count.min(LANES));
                     for row in std::slice::from_raw_parts(values.cast::<T>(), count).chunks(LANES) {
                         for (lane, &value) in row.iter().enumerate() {
-                            *lanes.add(lane) = Op::combine(*lanes.add(lane), value);
+                            lanes.set(lane, Op::combine(lanes.get(lane), value));
                         }
                     }
                     (count.min(LANES), result, onto)
                 }
             };
-            let (total, result) = (Self::halve(std::slice::from_raw_parts_mut(lanes, used)), result.cast::<T>());
+            let (total, result) = (Self::halve(lanes, used), result.cast::<T>());
             result.write(if onto { Op::combine(*result, total) } else { total });
         }
     }

@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 use std::ptr::dangling_mut;
 
-use super::Folder;
 use super::isa::{self, Entry, OUTPUTS, Routine};
 use super::stream::Stream;
+use super::{Folder, Lanes};
 use crate::kernel::capture::Capture;
 use crate::kernel::closure::{Style, conjure};
 use crate::kernel::ir::Role;
@@ -13,7 +13,7 @@ use crate::kernel::launch::Launch;
 use crate::kernel::program::Kind;
 use crate::kernel::tiling::LANES;
 use crate::kernel::view::Grid;
-use crate::model::{Binding, Index, Region};
+use crate::model::{Binding, Element, Index, Region};
 
 /// Consecutive items of a launch, in row-major order.
 ///
@@ -91,8 +91,8 @@ impl Frame {
     /// # Safety
     /// The next word is the slot of a reduction of `T`.
     #[inline(always)]
-    pub(in crate::kernel) unsafe fn lanes<T>(&mut self) -> *mut T {
-        let lanes = self.lanes.cast();
+    pub(in crate::kernel) unsafe fn lanes<T: Element>(&mut self) -> Lanes<T> {
+        let lanes = Lanes::at(self.lanes);
         self.next_accessor += 1;
         // SAFETY: the caller's promise; the lanes of the reductions lie one after another.
         unsafe { (self.words, self.lanes) = (self.words.add(1), self.lanes.add(LANES * size_of::<T>())) };

@@ -4,6 +4,7 @@
 
 mod fold;
 mod isa;
+mod lanes;
 mod loops;
 mod runner;
 mod scan;
@@ -16,6 +17,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use smallvec::SmallVec;
 
 pub use fold::Folder;
+pub(super) use lanes::Lanes;
 pub(super) use loops::Code;
 pub use loops::Frame;
 use runner::Runner;

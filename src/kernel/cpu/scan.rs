@@ -8,7 +8,7 @@ use super::isa::{self, OUTPUTS, Routine};
 use super::loops::{Code, Entries, first_element};
 use crate::kernel::launch::Launch;
 use crate::kernel::reducer::Reducer;
-use crate::kernel::scan::lane_items;
+use crate::kernel::scan::{BAND, lane_items};
 use crate::kernel::tiling::LANES;
 use crate::model::{Binding, Element};
 
@@ -43,15 +43,21 @@ impl<T: Element, Op: Reducer<T>> Scan<T, Op> {
     /// Returns the total of a tile. `lane` is given each lane's position and items, and the fold of those before.
     #[inline(always)]
     fn total(tile: &[T], mut lane: impl FnMut(usize, &[T], T)) -> T {
-        let (mut total, mut at) = (Op::identity(), 0);
-        let lanes = tile.chunks_exact(Self::LANE_ITEMS);
-        let last = lanes.remainder();
-        for items in lanes {
-            lane(at, items, total);
-            (total, at) = (Op::combine(total, Self::fold(items)), at + items.len());
+        let (mut bands, mut at) = (Op::identity(), 0);
+        for band in tile.chunks(BAND * Self::LANE_ITEMS) {
+            let (whole, mut lanes) = (band.chunks_exact(Self::LANE_ITEMS), Op::identity());
+            let last = whole.remainder();
+            for items in whole {
+                lane(at, items, Op::combine(bands, lanes));
+                (lanes, at) = (Op::combine(lanes, Self::fold(items)), at + items.len());
+            }
+            if !last.is_empty() {
+                lane(at, last, Op::combine(bands, lanes));
+                lanes = Op::combine(lanes, Self::fold(last));
+            }
+            bands = Op::combine(bands, lanes);
         }
-        lane(at, last, total);
-        Op::combine(total, Self::fold(last))
+        bands
     }
 
     #[inline(always)]

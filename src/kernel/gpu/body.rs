@@ -4,6 +4,7 @@ use super::{Pieces, Record, types};
 use crate::kernel::group::local_memory;
 use crate::kernel::ir::{Block, Check, Expr, Id, Place, Root, Statement, Step, Type};
 use crate::kernel::program::Kind;
+use crate::kernel::stage::Op;
 use crate::model::Scalar;
 
 /// Writes the statements of one function.
@@ -116,6 +117,11 @@ impl<'a> Writer<'a> {
             Expr::Merged(variable, _) => format!("v{variable}"),
             Expr::Apply(op, operands) => {
                 let scalar = self.scalar(operands[0]);
+                let hide = if scalar.size() <= 4 && !scalar.is_float() && self.negates(*op, operands) {
+                    "sy_opaque"
+                } else {
+                    ""
+                };
                 let fixed = [
                     ("$T", scalar.to_string()),
                     ("$U", types::unsigned(scalar.size())),
@@ -125,7 +131,7 @@ impl<'a> Writer<'a> {
                 ];
                 let operands = ["$0", "$1", "$2"].into_iter().zip(operands.iter().map(|id| format!("v{id}")));
                 let fill = |text: String, (from, to): (&str, String)| text.replace(from, &to);
-                format!("({name})({})", fixed.into_iter().chain(operands).fold(op.template(scalar).into(), fill))
+                format!("({name}){hide}({})", fixed.into_iter().chain(operands).fold(op.template(scalar).into(), fill))
             }
             Expr::Cast(from) if self.scalar(*from).is_float() && !self.scalar(id).is_float() => {
                 format!("sy_saturating_cast<{name}, {}>(v{from})", types::unsigned(ty.size()))
@@ -141,6 +147,20 @@ impl<'a> Writer<'a> {
             Expr::Operand | Expr::Counter { .. } => unreachable!("these have no `Define`"),
         };
         self.line(format_args!("const {name} v{id} = {value};"));
+    }
+
+    /// Whether an operation on integers is one of the ways to write the negation of a variable.
+    fn negates(&self, op: Op, operands: &[Id]) -> bool {
+        let expr = |nth: usize| &self.pieces.program.ir.values[operands[nth]].expr;
+        let is = |nth, bits| matches!(*expr(nth), Expr::Constant(constant) if constant == bits);
+        let minus_one = u64::MAX >> (64 - 8 * self.scalar(operands[0]).size());
+        match op {
+            Op::Neg | Op::Abs | Op::UnsignedAbs => !matches!(expr(0), Expr::Constant(_)),
+            Op::Sub => is(0, 0),
+            Op::Mul => is(0, minus_one) || is(1, minus_one),
+            Op::Add => (0..2).any(|nth| is(nth, 1) && matches!(expr(1 - nth), Expr::Apply(Op::Not, _))),
+            _ => false,
+        }
     }
 
     pub(super) fn place(&self, place: &Place) -> String {

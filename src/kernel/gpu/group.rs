@@ -6,7 +6,7 @@
 
 use super::body::Writer;
 use super::types;
-use crate::kernel::ir::{Expr, Id, Phase, Place, Role, Root, Statement, Type};
+use crate::kernel::ir::{Check, Expr, Id, Phase, Place, Role, Root, Statement, Type, walk};
 
 impl Writer<'_> {
     fn is_common(&self, place: &Place) -> bool {
@@ -18,7 +18,7 @@ impl Writer<'_> {
 
     /// Has the threads share out the innermost elements of the array `to`, each taking `value`, in which `k` is its number.
     fn spread(&mut self, to: Id, element: &Type, count: usize, value: &str) {
-        let (name, threads) = (types::name(element), self.pieces.variant.group_threads());
+        let (name, threads) = (types::name(element), self.pieces.variant.group_threads(self.pieces.program));
         self.line(format_args!(
             "for (u32 k = threadIdx.x; k < {count}; k += {threads}) (({name}*)&v{to})[k] = {value};"
         ));
@@ -87,9 +87,12 @@ impl Writer<'_> {
             0 => ("u64", local.iter().map(|&id| format!("v{}", bounds(id).1)).collect()),
             axes => ("u32", variant.group[3 - axes..].iter().map(u16::to_string).collect()),
         };
-        let (total, threads) = (extents.join(" * "), variant.group_threads());
+        let (total, threads) = (extents.join(" * "), variant.group_threads(program));
         self.line(format_args!("bool failed{number} = false;"));
-        self.line("#pragma unroll 4");
+        // Unrolling puts several items' loads in flight, but a phase that loads nothing is often short.
+        let mut loads = false;
+        walk(body, true, &mut |statement, _| loads |= matches!(statement, Statement::Check(Check::Element(..))));
+        self.line(if loads { "#pragma unroll 4" } else { "#pragma unroll 1" });
         self.line(format_args!("for ({word} turn = 0; turn < {total}; turn += {threads}) {{"));
         self.line(format_args!("{word} rest = turn + threadIdx.x % {threads};"));
         self.line(format_args!("if (rest >= {total}) continue;"));

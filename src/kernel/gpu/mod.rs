@@ -16,7 +16,7 @@ pub use pieces::Pieces;
 use super::bounds::Accessors;
 use super::fault::{Escape, Fault};
 use super::launch::Launch;
-use super::program::Kind;
+use super::program::{Kind, Program};
 use super::tiling::{LANES, Tiling};
 use crate::model::{Binding, Region};
 
@@ -32,9 +32,13 @@ pub struct Variant {
 }
 
 impl Variant {
-    /// How many threads share a work-group's phases: a power of two, at least one warp of any width.
-    fn group_threads(self) -> usize {
-        self.group.iter().map(|&extent| usize::from(extent)).product::<usize>().next_power_of_two().clamp(64, LANES)
+    /// How many threads share a work-group's phases: a power of two, and at least one warp of any width.
+    ///
+    /// Barriers and the group's own statements cost the same for each warp, so a thread takes four
+    /// items, unless local memory would then leave too few threads on a multiprocessor.
+    fn group_threads(self, program: &Program) -> usize {
+        let items: usize = self.group.iter().map(|&extent| usize::from(extent)).product();
+        (items / 4).max(program.local_bytes / 128).min(items).next_power_of_two().clamp(64, LANES)
     }
 }
 
@@ -122,7 +126,7 @@ impl Launch {
     /// How much device memory the phases share.
     pub fn gpu_scratch_bytes(&self, _bindings: &[Binding]) -> usize {
         if self.program.kind == Kind::Scan {
-            return parameters::scan_scratch(self)[2];
+            return parameters::scan_scratch_bytes(self);
         }
         self.partial_bytes(Tiling::of(self.range.len()))
     }
@@ -135,7 +139,7 @@ impl Launch {
             Kind::Source => return self.pack_arguments(bindings, words),
             Kind::Single if !self.program.reduces() => (1, 1),
             Kind::Single | Kind::Items | Kind::Counted => (tiling.tiles, LANES),
-            Kind::Groups => (self.range.len(), variant.group_threads()),
+            Kind::Groups => (self.range.len(), variant.group_threads(self.program)),
             Kind::Scan => {
                 tiling.tiles = self.scan_tiles().2;
                 (

@@ -105,7 +105,7 @@ pub fn declare(program: &Program, variant: Variant) -> String {
             Parameter::Onto(accessor) => format!("u64 a{accessor}_onto"),
             Parameter::Capture(word, ty) => format!("alignas(8) {} c{word}", types::name(ty)),
             Parameter::Counter => "u32* counter".into(),
-            Parameter::Scan => format!("{} totals; u64* next; u32* states; u64 clearing", pointer(0)),
+            Parameter::Scan => "u64* next; u64* board; u64 clearing".into(),
             Parameter::Faults => "sy_faults faults".into(),
         };
         members += &format!("    {member};\n");
@@ -113,12 +113,12 @@ pub fn declare(program: &Program, variant: Variant) -> String {
     if members.is_empty() { "    u64 unused;\n".into() } else { members }
 }
 
-/// A scan's scratch has two values for each tile, the next tile's number, and each tile's state.
-/// These are where the second and the third start, and where they end.
-pub fn scan_scratch(launch: &Launch) -> [usize; 3] {
+/// A scan's scratch has the next tile's number and then, on a line of its own, the board.
+const BOARD_OFFSET: usize = 256;
+
+pub fn scan_scratch_bytes(launch: &Launch) -> usize {
     let (size, _, tiles) = launch.scan_tiles();
-    let next = (2 * tiles * size).next_multiple_of(256);
-    [next, next + 256, next + 256 + 4 * tiles]
+    BOARD_OFFSET + 2 * tiles * size.div_ceil(4) * 8
 }
 
 /// Appends the struct's words. `clearing` is for the first phase of a scan.
@@ -158,8 +158,7 @@ pub fn pack(
             Parameter::Capture(_, ty) if ty.size() == 0 => 0,
             Parameter::Capture(word, ty) => return words.extend(&launch.words[word..word + ty.size().div_ceil(8)]),
             Parameter::Scan => {
-                let [next, states, _] = scan_scratch(launch);
-                words.extend([0, next, states].map(|offset| (gpu.scratch.addr() + offset) as u64));
+                words.extend([0, BOARD_OFFSET].map(|offset| (gpu.scratch.addr() + offset) as u64));
                 clearing.into()
             }
             Parameter::Counter => gpu.counters.addr(),

@@ -8,7 +8,7 @@ use super::{Record, Variant, parameters, types};
 use crate::kernel::facts::Pattern;
 use crate::kernel::ir::{Fold, Role};
 use crate::kernel::program::{Kind, Program};
-use crate::kernel::scan::lane_items;
+use crate::kernel::scan::{BAND, lane_items};
 
 /// How many items a thread has in flight at once, where the body is short.
 const IN_FLIGHT: usize = 4;
@@ -95,7 +95,10 @@ impl<'a> Pieces<'a> {
 
     fn scan(&self) -> String {
         let lane_items = lane_items(self.program.accesses[0].element.size());
-        include_str!("scan.h").replace("ELEMENT", &self.element(0)).replace("LANE_ITEMS", &lane_items.to_string())
+        include_str!("scan.h")
+            .replace("ELEMENT", &self.element(0))
+            .replace("BAND", &BAND.to_string())
+            .replace("LANE_ITEMS", &lane_items.to_string())
     }
 
     fn operators(&self) -> String {

@@ -32,6 +32,14 @@ template <class To, class From> SY_DEVICE To sy_bits(From from) {
 SY_DEVICE f32 sy_float(u32 bits) { return sy_bits<f32>(bits); }
 SY_DEVICE f64 sy_float(u64 bits) { return sy_bits<f64>(bits); }
 
+// Hides a negation from NVIDIA's compilers. Those of CUDA 13.0 widen -MIN as if it had not wrapped.
+SY_DEVICE u32 sy_opaque(u32 value) {
+#ifdef __CUDACC_VER_MAJOR__
+    asm("" : "+r"(value));
+#endif
+    return value;
+}
+
 template <class T> SY_DEVICE T sy_not(T a) { return (T)~a; }
 SY_DEVICE bool sy_not(bool a) { return !a; }
 

@@ -1,26 +1,43 @@
 // A scan in one pass over memory. A block takes the next tile, publishes its total, and then looks
 // back: from the nearest tile whose running total is published it folds the totals since, in order.
-// Tiles are taken in order, so those that it waits for are running. A first launch clears the states.
+// Tiles are taken in order, so those that it waits for are running. A first launch clears the board.
 typedef ELEMENT @T;
-enum { @EMPTY, @HAS_TOTAL, @HAS_RUNNING, @TILE = SY_BLOCK * LANE_ITEMS };
+enum { @TILE = SY_BLOCK * LANE_ITEMS, @bands = SY_BLOCK / BAND, @WORDS = (sizeof(@T) + 3) / 4 };
+union @words { @T value; u32 words[@WORDS]; };
+
+// The board has two entries for each tile. Each 32 bits of one share a word with a mark, so no fence is needed.
+SY_DEVICE void @publish(const @params& p, u64 entry, @T value) {
+    const @words both = {value};
+    for (u32 k = 0; k < @WORDS; k++) ((volatile u64*)p.board)[entry * @WORDS + k] = 1ull << 32 | both.words[k];
+}
+
+SY_DEVICE bool @peek(const @params& p, u64 entry, @T& value) {
+    @words both;
+    u64 marks = ~0ull;
+    for (u32 k = 0; k < @WORDS; k++) {
+        const u64 word = ((volatile u64*)p.board)[entry * @WORDS + k];
+        marks &= word, both.words[k] = (u32)word;
+    }
+    value = both.value;
+    return marks >> 32;
+}
 
 // The fold of all tiles before this one, for thread 0.
-SY_DEVICE @T @carry(const @params& p, u64 tile, const @T* totals, const @T* running, @T* window) {
+SY_DEVICE @T @carry(const @params& p, u64 tile, @T* window) {
     __shared__ u32 nearest;
     const u32 back = threadIdx.x;
-    const bool real = back < tile;
-    const u64 other = tile - 1 - back;
     if (back == 0) nearest = SY_BLOCK;
-    u32 state = @HAS_RUNNING;
+    @T total = @identity1(), running = total;
+    bool has_running = back >= tile, has_total = has_running;
     do {
-        if (real) {
-            while ((state = ((volatile u32*)p.states)[other]) == @EMPTY) __threadfence();
-            __threadfence();
-        }
-    } while (!__syncthreads_or(state == @HAS_RUNNING));
-    if (state == @HAS_RUNNING) atomicMin(&nearest, back);
-    __syncthreads();
-    if (back <= nearest) window[back] = !real ? @identity1() : back == nearest ? running[other] : totals[other];
+        if (back < tile) do {
+            has_total = @peek(p, 2 * (tile - 1 - back), total);
+            has_running = @peek(p, 2 * (tile - 1 - back) + 1, running);
+            if (!has_total) __threadfence_block();
+        } while (!has_total);
+    } while (!__syncthreads_or(has_running));
+    if (has_running) atomicMin(&nearest, back);
+    window[back] = has_running ? running : total;
     __syncthreads();
     @T carry = window[nearest];
     if (back == 0) {
@@ -32,14 +49,13 @@ SY_DEVICE @T @carry(const @params& p, u64 tile, const @T* totals, const @T* runn
 
 SY_DEVICE void @run(const @params& p, u32 block, u32 blocks) {
     __shared__ @T items[@TILE];
-    __shared__ @T lanes[SY_BLOCK];
+    __shared__ @T lanes[@bands * (BAND + 1)];
     __shared__ @T carry_in;
     __shared__ u64 taken;
     const @combine1 combine{p};
-    const u32 lane = threadIdx.x;
-    @T *const totals = p.totals, *const running = totals + p.tiles;
+    const u32 lane = threadIdx.x, band = lane / BAND;
     if (p.clearing) {
-        for (u64 k = (u64)block * SY_BLOCK + lane; k < p.tiles; k += (u64)blocks * SY_BLOCK) p.states[k] = @EMPTY;
+        for (u64 k = (u64)block * SY_BLOCK + lane; k < 2 * @WORDS * p.tiles; k += (u64)blocks * SY_BLOCK) p.board[k] = 0;
         if (block == 0 && lane == 0) *p.next = 0;
         return;
     }
@@ -56,33 +72,34 @@ SY_DEVICE void @run(const @params& p, u32 block, u32 blocks) {
         for (u32 k = 0; k < LANE_ITEMS; k++) items[lane + k * SY_BLOCK] = loaded[k];
         __syncthreads();
 
+        // Each band has a cell for each of its lanes, and then one for its total.
         @T* const own = items + lane * LANE_ITEMS;
         @T total = @identity1();
 #pragma unroll
         for (u32 k = 0; k < LANE_ITEMS; k++) total = combine(total, own[k]);
-        lanes[lane] = total;
+        lanes[lane + band] = total;
         __syncthreads();
-        if (lane == 0) {
+        if (lane < @bands) {
+            @T* const cells = lanes + lane * (BAND + 1);
             total = @identity1();
-#pragma unroll 16
-            for (u32 k = 0; k < SY_BLOCK; k++) {
-                const @T next = combine(total, lanes[k]);
-                lanes[k] = total;
+#pragma unroll
+            for (u32 k = 0; k < BAND; k++) {
+                const @T next = combine(total, cells[k]);
+                cells[k] = total;
                 total = next;
             }
-            totals[tile] = total;
-            __threadfence();
-            ((volatile u32*)p.states)[tile] = @HAS_TOTAL;
+            cells[BAND] = total;
         }
         __syncthreads();
-        const @T before = lanes[lane];
-        const @T carry = @carry(p, tile, totals, running, lanes);
-        if (lane == 0) {
-            running[tile] = combine(carry, total);
-            __threadfence();
-            ((volatile u32*)p.states)[tile] = @HAS_RUNNING;
-            carry_in = carry;
+        @T before = total = @identity1();
+#pragma unroll
+        for (u32 k = 0; k < @bands; k++) {
+            if (k == band) before = combine(total, lanes[lane + band]);
+            total = combine(total, lanes[k * (BAND + 1) + BAND]);
         }
+        if (lane == 0) @publish(p, 2 * tile, total);
+        const @T carry = @carry(p, tile, lanes);
+        if (lane == 0) @publish(p, 2 * tile + 1, combine(carry, total)), carry_in = carry;
         __syncthreads();
 
         @T result = combine(carry_in, before);
