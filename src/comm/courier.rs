@@ -1,13 +1,14 @@
 //! Carries messages between the data of two ranks, and holds the world's failure.
 //!
 //! Invariant: each send and receive yields one `Done`, and only when nothing will touch its data
-//! again. So a failure cancels nothing in the transport: every offered message is still sent, and
-//! is received into scratch memory if nobody wants it.
+//! again. So a failure cancels nothing in the transport: every offered message is still received,
+//! into scratch memory if nobody wants it.
 
 use std::collections::VecDeque;
 use std::slice;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
 use slab::Slab;
 
 use super::data::{Data, Scratch, Ticket};
@@ -67,6 +68,8 @@ pub struct Courier {
     uploads: Vec<(Ticket, Scratch, Done)>,
     /// Offers that nobody wants, with their senders. They are received one at a time.
     unwanted: Vec<(usize, Offer)>,
+    /// The senders and tags of offers that were diverted before their receives came.
+    diverted: FxHashSet<(usize, u32)>,
     /// Which ranks will start no more messages.
     left: Vec<bool>,
 }
@@ -83,9 +86,24 @@ impl Done {
 
 impl Courier {
     pub fn new(wire: Wire) -> Self {
-        let (failure, done, wanted, arrived, queued, outgoing, incoming, uploads, unwanted) = Default::default();
+        let (failure, done, wanted, arrived, queued, outgoing, incoming, uploads, unwanted, diverted) =
+            Default::default();
         let (flows, left) = (vec![Flow::default(); wire.size], vec![false; wire.size]);
-        Self { wire, failure, done, flows, wanted, arrived, queued, outgoing, incoming, uploads, unwanted, left }
+        Self {
+            wire,
+            failure,
+            done,
+            flows,
+            wanted,
+            arrived,
+            queued,
+            outgoing,
+            incoming,
+            uploads,
+            unwanted,
+            diverted,
+            left,
+        }
     }
 
     /// Fails the world, unless it has failed already.
@@ -157,16 +175,15 @@ impl Courier {
             self.note(posted);
             return self.done.push_back(Done::new(token, peer));
         }
-        let offer = Offer::new(&self.wire, &from, self.outgoing.vacant_key());
+        let offer = Offer::new(&self.wire, peer, &from, self.outgoing.vacant_key());
         let mut outgoing = Outgoing::new(peer, offer, from);
-        // A collective's receive is sure to come, so its blocks need not wait to be cleared.
-        let posted = introduced
-            .and_then(|()| if collective { outgoing.go(&self.wire, false) } else { Ok(()) })
-            .and_then(|()| self.wire.post(peer, header(Purpose::Offer, 0), bytemuck::bytes_of(&offer)));
+        let posted =
+            introduced.and_then(|()| self.wire.post(peer, header(Purpose::Offer, 0), bytemuck::bytes_of(&offer)));
         if self.note(posted).is_none() {
             return self.done.push_back(Done::new(token, peer));
         }
-        let advanced = outgoing.advance(&mut self.wire);
+        // A collective's receive is sure to come, so its blocks need not wait to be cleared.
+        let advanced = outgoing.advance(&mut self.wire, collective);
         self.outgoing.insert((outgoing, Some(token)));
         self.note(advanced);
         if urged {
@@ -249,7 +266,12 @@ impl Courier {
         match *payload {
             Payload::Offer(offer) => {
                 // SAFETY: the promise made to `receive`; `done` keeps any scratch memory.
-                self.incoming.push((unsafe { Incoming::start(&mut self.wire, peer, offer, to) }?, done));
+                let mut incoming = unsafe { Incoming::new(peer, offer, to) };
+                if offer.relayed == 0 || self.diverted.contains(&(peer, offer.tag)) {
+                    incoming.listen(&mut self.wire)?;
+                    self.diverted.remove(&(peer, offer.tag));
+                }
+                self.incoming.push((incoming, done));
                 let cleared = self.wire.post(peer, Header::notice(Purpose::Clear, offer.tag), &[]);
                 self.note(cleared);
             }
@@ -272,6 +294,23 @@ impl Courier {
     /// Takes in a `Clear`.
     pub fn clear(&mut self, tag: u32) {
         self.outgoing[tag as usize].0.cleared = true;
+    }
+
+    /// Takes in a `Relayed`.
+    pub fn relayed(&mut self, peer: usize, tag: u32, slot: u32) {
+        let incoming = self.incoming.iter_mut().find(|(incoming, _)| incoming.awaits(peer, tag));
+        let fetched = incoming.expect("blocks are relayed only once cleared").0.fetch(&mut self.wire, slot);
+        self.note(fetched);
+    }
+
+    /// Takes in a `Diverted`.
+    pub fn diverted(&mut self, peer: usize, tag: u32) {
+        if let Some((incoming, _)) = self.incoming.iter_mut().find(|(incoming, _)| incoming.awaits(peer, tag)) {
+            let listening = incoming.listen(&mut self.wire);
+            self.note(listening);
+        } else {
+            self.diverted.insert((peer, tag));
+        }
     }
 
     /// Takes in a `Left`.
@@ -307,8 +346,7 @@ impl Courier {
 
     /// Makes every send go without its receiver. Says whether the transport has them all.
     pub fn flush(&mut self) -> bool {
-        let now = Some(Instant::now());
-        self.outgoing.iter_mut().for_each(|(_, (outgoing, _))| outgoing.deadline = now);
+        self.outgoing.iter_mut().for_each(|(_, (outgoing, _))| outgoing.forced = true);
         self.queued.is_empty() && self.outgoing.iter().all(|(_, (outgoing, _))| outgoing.is_sent())
     }
 
@@ -335,12 +373,7 @@ impl Courier {
 
         let Self { wire, done, .. } = self;
         for (_, (outgoing, token)) in &mut self.outgoing {
-            if outgoing.cleared || self.failure.is_some() {
-                outgoing.go(wire, false)?;
-            } else if outgoing.deadline.is_some_and(|deadline| !outgoing.is_going() && Instant::now() >= deadline) {
-                outgoing.go(wire, true)?;
-            }
-            moved |= outgoing.advance(wire)?;
+            moved |= outgoing.advance(wire, false)?;
             done.extend(token.take_if(|_| outgoing.is_released()).map(|token| Done::new(token, outgoing.peer)));
         }
         self.outgoing.retain(|_, (outgoing, _)| !outgoing.is_over());

@@ -12,8 +12,14 @@ pub enum Purpose {
     Message,
     /// A large message: an `Offer`.
     Offer,
-    /// The receives for the offer with the tag `number` are posted.
+    /// The receiver is ready for the blocks of the offer with the tag `number`.
     Clear,
+    /// The next block of that offer is in a slot of the sender's: the slot's number.
+    Relayed,
+    /// The remaining blocks of that offer come by the transport.
+    Diverted,
+    /// The sender has emptied the receiver's slot `number`.
+    Freed,
     /// A small message that asked for a receipt for the load `number` has been received.
     Receipt,
     /// Introduces the sender's site `number`: a fingerprint, a type name, a zero and a source line.
@@ -66,9 +72,11 @@ impl Header {
 pub struct Offer {
     pub bytes: usize,
     /// Bytes in each block but the last.
-    pub chunk: u32,
+    pub chunk: usize,
     /// The transport's tag for the blocks.
     pub tag: u32,
+    /// 1 if the blocks come through the relay, until they are diverted.
+    pub relayed: u32,
 }
 
 /// How many packets a rank has sent and received, not counting `Probe` and `Stuck`.

@@ -1,11 +1,14 @@
-//! Moves one large message as blocks, through a staging copy where the transport cannot take the
-//! data as it lies. Block by block, the copies overlap the transport.
+//! Moves one large message as blocks. Where the transport cannot take the data as it lies, they pass
+//! through the relay or through a staging copy, and block by block the copies overlap the transport.
+//!
+//! A relayed message can be diverted: its remaining blocks then go by the transport.
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::data::{Data, Scratch, Ticket};
-use super::packet::Offer;
+use super::packet::{Header, Offer, Purpose};
+use super::relay::SLOT;
 use super::transport::Request;
 use super::wire::Wire;
 use crate::model::Result;
@@ -31,70 +34,67 @@ impl Wire {
 }
 
 impl Offer {
-    pub fn new(wire: &Wire, data: &Data, tag: usize) -> Self {
-        let chunk = match &data.device {
-            Some(device) if wire.transport.addresses(device) => LARGEST,
-            _ => (data.len() / 8).clamp(STAGED.0, STAGED.1),
+    pub fn new(wire: &Wire, peer: usize, data: &Data, tag: usize) -> Self {
+        let (chunk, relayed) = match &data.device {
+            Some(device) if wire.transport.addresses(device) => (LARGEST, false),
+            Some(_) if wire.transport.shared(peer).is_some() => (SLOT, true),
+            _ => ((data.len() / 8).clamp(STAGED.0, STAGED.1), false),
         };
-        Self { bytes: data.len(), chunk: chunk as u32, tag: tag as u32 }
+        Self { bytes: data.len(), chunk, tag: tag as u32, relayed: relayed.into() }
     }
 
     fn blocks(&self) -> usize {
-        self.bytes.div_ceil(self.chunk as usize)
+        self.bytes.div_ceil(self.chunk)
     }
 
     /// Block number `index` of the message, if it lay in `data`.
     fn block(&self, data: &Data, index: usize) -> Data {
-        let offset = index * self.chunk as usize;
-        data.part(offset, (self.bytes - offset).min(self.chunk as usize))
+        let offset = index * self.chunk;
+        data.part(offset, (self.bytes - offset).min(self.chunk))
     }
 }
 
-/// The sending end. Nothing moves until `go`.
+/// How the blocks that have not been started will go.
+enum Route {
+    /// Not yet.
+    Held,
+    Relay,
+    Direct,
+    Staged(Scratch),
+}
+
+/// The sending end. Nothing moves until it is cleared, or told to go.
 pub struct Outgoing {
     pub peer: usize,
     pub offer: Offer,
-    /// When to go without being cleared, because a writer waits.
+    /// When to go from a copy unless it has been cleared, because a writer waits.
     pub deadline: Option<Instant>,
-    /// Whether the receiver has posted its receives, after which the tag may be used again.
+    /// Whether it must hand over all its blocks with no help from the receiver.
+    pub forced: bool,
+    /// Whether the receiver is ready for the blocks. Once they have gone, the tag may be used again.
     pub cleared: bool,
     source: Data,
-    going: bool,
-    staging: Option<Scratch>,
-    /// How many blocks have been staged or are being, and the copies that are not yet sent.
-    staged: usize,
-    copies: VecDeque<Ticket>,
-    sent: usize,
+    route: Route,
+    /// How many blocks have been started, and the copies of those not yet sent, each with its slot if any.
+    started: usize,
+    copies: VecDeque<(Ticket, Option<u32>)>,
     requests: VecDeque<Request>,
 }
 
 impl Outgoing {
     pub fn new(peer: usize, offer: Offer, source: Data) -> Self {
-        let (deadline, cleared, going, staging, staged, copies, sent, requests) = Default::default();
-        Self { peer, offer, deadline, cleared, source, going, staging, staged, copies, sent, requests }
+        let (deadline, forced, cleared, started, copies, requests) = Default::default();
+        Self { peer, offer, deadline, forced, cleared, source, route: Route::Held, started, copies, requests }
     }
 
-    /// Lets the blocks go. With `buffered` they go from a copy, so the source is free without the peer.
-    pub fn go(&mut self, wire: &Wire, buffered: bool) -> Result<()> {
-        if !self.going && (buffered || !wire.takes(&self.source)) {
-            self.staging = Some(wire.staging(&self.source)?);
-        }
-        self.going = true;
-        Ok(())
-    }
-
-    pub fn is_going(&self) -> bool {
-        self.going
-    }
-
-    /// Whether the transport has every block, and so needs only its own progress.
+    /// Whether the peer has, or the transport can deliver by itself, every block.
     pub fn is_sent(&self) -> bool {
-        self.sent == self.offer.blocks()
+        self.started == self.offer.blocks() && self.copies.is_empty()
     }
 
     /// Whether the source is no longer needed.
     pub fn is_released(&self) -> bool {
-        self.is_sent() && (self.staging.is_some() || self.requests.is_empty())
+        self.is_sent() && (self.requests.is_empty() || matches!(self.route, Route::Staged(_)))
     }
 
     pub fn is_over(&self) -> bool {
@@ -103,91 +103,156 @@ impl Outgoing {
 
     /// The size of a copy that waits for its receiver.
     pub fn buffered(&self) -> usize {
-        if self.staging.is_some() && !self.cleared { self.offer.bytes } else { 0 }
+        if matches!(self.route, Route::Staged(_)) && !self.cleared { self.offer.bytes } else { 0 }
     }
 
-    /// Does what can be done, and says whether there was anything.
-    pub fn advance(&mut self, wire: &mut Wire) -> Result<bool> {
-        let before = (self.staged, self.sent, self.requests.len());
-        while self.going && self.staged < self.offer.blocks() {
-            let ticket = match &self.staging {
-                Some(staging) => {
-                    let [to, from] = [&staging.data, &self.source].map(|data| self.offer.block(data, self.staged));
-                    // SAFETY: the source is held until it is released, and the staging is this message's.
-                    unsafe { wire.copies.start(&to, &from) }?
-                }
-                None => Ticket::default(),
-            };
-            self.copies.push_back(ticket);
-            self.staged += 1;
-            self.send_staged(wire)?;
+    /// Picks the route, if the time has come. `early` lets blocks go before they are cleared.
+    fn steer(&mut self, wire: &mut Wire, early: bool) -> Result<()> {
+        let relayed = self.offer.relayed != 0;
+        let overdue = || self.forced || self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        self.route = match self.route {
+            Route::Held if self.cleared && relayed => Route::Relay,
+            Route::Held if (self.cleared || early) && !relayed && wire.takes(&self.source) => Route::Direct,
+            Route::Held if ((self.cleared || early) && !relayed) || overdue() => self.stage(wire)?,
+            Route::Relay if self.forced && self.copies.is_empty() && !self.is_sent() => self.stage(wire)?,
+            _ => return Ok(()),
+        };
+        Ok(())
+    }
+
+    fn stage(&self, wire: &mut Wire) -> Result<Route> {
+        let staging = wire.staging(&self.source)?;
+        if self.offer.relayed != 0 {
+            wire.post(self.peer, Header::notice(Purpose::Diverted, self.offer.tag), &[])?;
         }
-        self.send_staged(wire)?;
+        Ok(Route::Staged(staging))
+    }
+
+    /// Does what can be done, and says whether there was anything. `early` is as for `steer`.
+    pub fn advance(&mut self, wire: &mut Wire, early: bool) -> Result<bool> {
+        let before = (self.started, self.copies.len(), self.requests.len());
+        self.steer(wire, early)?;
+        while self.started < self.offer.blocks() {
+            let from = self.offer.block(&self.source, self.started);
+            let (to, slot) = match &self.route {
+                Route::Held => break,
+                Route::Direct => (None, None),
+                Route::Staged(staging) => (Some(self.offer.block(&staging.data, self.started)), None),
+                Route::Relay => match wire.relay.free.last().filter(|_| !self.forced) {
+                    Some(&slot) => (Some(wire.slot(wire.rank, slot, &from)), Some(slot)),
+                    None => break,
+                },
+            };
+            // SAFETY: the source is held until it is released, and the staging or the slot is this block's.
+            let ticket = to.map_or(Ok(Ticket::default()), |to| unsafe { wire.copies.start(&to, &from) })?;
+            wire.relay.free.pop_if(|_| slot.is_some());
+            self.copies.push_back((ticket, slot));
+            self.started += 1;
+            self.send_copied(wire)?;
+        }
+        self.send_copied(wire)?;
         while let Some(&request) = self.requests.front()
             && wire.transport.test(request)?
         {
             self.requests.pop_front();
         }
-        Ok(before != (self.staged, self.sent, self.requests.len()))
+        Ok(before != (self.started, self.copies.len(), self.requests.len()))
     }
 
-    fn send_staged(&mut self, wire: &mut Wire) -> Result<()> {
-        while let Some(&ticket) = self.copies.front()
+    fn send_copied(&mut self, wire: &mut Wire) -> Result<()> {
+        while let Some(&(ticket, slot)) = self.copies.front()
             && wire.copies.finished(ticket)?
         {
-            let block = self.offer.block(self.staging.as_ref().map_or(&self.source, |s| &s.data), self.sent);
-            // SAFETY: the staging is kept, or else the source is held, until the requests have ended.
-            self.requests.push_back(unsafe { wire.transport.send(self.peer, self.offer.tag, block.into_block()) }?);
+            if let Some(slot) = slot {
+                wire.post(self.peer, Header::notice(Purpose::Relayed, self.offer.tag), &slot.to_ne_bytes())?;
+            } else {
+                let from = if let Route::Staged(staging) = &self.route { &staging.data } else { &self.source };
+                let block = self.offer.block(from, self.started - self.copies.len()).into_block();
+                // SAFETY: the staging is kept, or else the source is held, until the requests have ended.
+                self.requests.push_back(unsafe { wire.transport.send(self.peer, self.offer.tag, block) }?);
+            }
             self.copies.pop_front();
-            self.sent += 1;
         }
         Ok(())
     }
 }
 
-/// The receiving end. All its receives are posted at once, so the transport can finish alone.
+/// The receiving end. All its receives are posted at once, so the transport can finish them alone.
 pub struct Incoming {
+    peer: usize,
     offer: Offer,
     destination: Data,
     staging: Option<Scratch>,
+    /// How many blocks have been relayed or have their receives posted.
+    expected: usize,
     requests: VecDeque<Request>,
-    /// The last copy out of the staging. They finish in order.
-    copy: Ticket,
-    over: bool,
+    /// The copies into the destination, each with the slot that it empties, if any.
+    copies: VecDeque<(Ticket, Option<u32>)>,
 }
 
 impl Incoming {
     /// # Safety
     /// `destination` has the offer's length, and stays valid and untouched until this is over.
-    pub unsafe fn start(wire: &mut Wire, peer: usize, offer: Offer, destination: Data) -> Result<Self> {
-        let staging = if wire.takes(&destination) { None } else { Some(wire.staging(&destination)?) };
-        let landing = staging.as_ref().map_or(&destination, |staging| &staging.data);
-        // SAFETY: the caller's promise; the staging is kept until the requests have ended.
-        let receive =
-            |index| unsafe { wire.transport.receive(peer, offer.tag, offer.block(landing, index).into_block()) };
-        let requests = (0..offer.blocks()).map(receive).collect::<Result<_>>()?;
-        Ok(Self { offer, destination, staging, requests, copy: Ticket::default(), over: false })
+    pub unsafe fn new(peer: usize, offer: Offer, destination: Data) -> Self {
+        let (staging, expected, requests, copies) = Default::default();
+        Self { peer, offer, destination, staging, expected, requests, copies }
+    }
+
+    /// Whether it has yet to learn the route of some block of the message with this sender and tag.
+    pub fn awaits(&self, peer: usize, tag: u32) -> bool {
+        (self.peer, self.offer.tag) == (peer, tag) && self.expected < self.offer.blocks()
+    }
+
+    /// Posts the receives for all remaining blocks.
+    pub fn listen(&mut self, wire: &mut Wire) -> Result<()> {
+        if !wire.takes(&self.destination) {
+            self.staging = Some(wire.staging(&self.destination)?);
+        }
+        let landing = self.staging.as_ref().map_or(&self.destination, |staging| &staging.data);
+        while self.expected < self.offer.blocks() {
+            let block = self.offer.block(landing, self.expected).into_block();
+            // SAFETY: the promise made to `new`; the staging is kept until the requests have ended.
+            self.requests.push_back(unsafe { wire.transport.receive(self.peer, self.offer.tag, block) }?);
+            self.expected += 1;
+        }
+        Ok(())
+    }
+
+    /// Takes the next block out of a slot of the sender's.
+    pub fn fetch(&mut self, wire: &mut Wire, slot: u32) -> Result<()> {
+        let to = self.offer.block(&self.destination, self.expected);
+        let from = wire.slot(self.peer, slot, &to);
+        // SAFETY: the promise made to `new`; the sender leaves the slot alone until it is freed.
+        let ticket = unsafe { wire.copies.start(&to, &from) };
+        self.copies.push_back((ticket.clone().unwrap_or_default(), Some(slot)));
+        self.expected += 1;
+        ticket.map(drop)
     }
 
     /// Does what can be done, and says whether there was anything.
     pub fn advance(&mut self, wire: &mut Wire) -> Result<bool> {
-        let before = self.requests.len();
+        let before = (self.requests.len(), self.copies.len());
         while let Some(&request) = self.requests.front()
             && wire.transport.test(request)?
         {
-            let index = self.offer.blocks() - self.requests.len();
+            let index = self.expected - self.requests.len();
             self.requests.pop_front();
             if let Some(staging) = &self.staging {
                 let [to, from] = [&self.destination, &staging.data].map(|data| self.offer.block(data, index));
-                // SAFETY: the promise made to `start`; this block of the staging has arrived.
-                self.copy = unsafe { wire.copies.start(&to, &from) }?;
+                // SAFETY: the promise made to `new`; this block of the staging has arrived.
+                self.copies.push_back((unsafe { wire.copies.start(&to, &from) }?, None));
             }
         }
-        self.over = self.requests.is_empty() && wire.copies.finished(self.copy)?;
-        Ok(before != self.requests.len())
+        while let Some(&(ticket, slot)) = self.copies.front()
+            && wire.copies.finished(ticket)?
+        {
+            self.copies.pop_front();
+            slot.map_or(Ok(()), |slot| wire.post(self.peer, Header::notice(Purpose::Freed, slot), &[]))?;
+        }
+        Ok(before != (self.requests.len(), self.copies.len()))
     }
 
     pub fn is_over(&self) -> bool {
-        self.over
+        self.expected == self.offer.blocks() && self.requests.is_empty() && self.copies.is_empty()
     }
 }

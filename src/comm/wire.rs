@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::call::{Call, Origin, fingerprint};
 use super::data::Copies;
 use super::packet::{Header, Purpose, Tally};
+use super::relay::Relay;
 use super::transport::Transport;
 use crate::model::Result;
 
@@ -31,8 +32,10 @@ pub struct Stamp {
 pub struct Wire {
     pub rank: usize,
     pub size: usize,
-    pub transport: Box<dyn Transport>,
+    // Dropped in this order: copies use the relay's pins, which are on the transport's memory.
     pub copies: Copies,
+    pub relay: Relay,
+    pub transport: Box<dyn Transport>,
     pub tally: Tally,
     numbers: FxHashMap<(usize, usize), u32>,
     /// For each rank, its sites by number.
@@ -43,9 +46,9 @@ pub struct Wire {
 
 impl Wire {
     pub fn new(rank: usize, size: usize, transport: Box<dyn Transport>) -> Self {
-        let (copies, tally, numbers) = Default::default();
+        let (copies, relay, tally, numbers) = Default::default();
         let sites = (0..size).map(|_| Vec::new()).collect();
-        Self { rank, size, transport, copies, tally, numbers, sites, told: vec![Vec::new(); size] }
+        Self { rank, size, transport, copies, relay, tally, numbers, sites, told: vec![Vec::new(); size] }
     }
 
     #[inline]

@@ -70,6 +70,27 @@ fn a_blocking_task_holds_up_no_earlier_send_or_collective() {
 }
 
 #[test]
+fn a_send_that_is_half_done_when_its_receiver_blocks_still_finishes() {
+    under_mpi(|| {
+        on_ranks(&[2], |world, queue| {
+            let (len, note) = (2_000_000, Buffer::<u8>::new(1));
+            let x = resident(queue, pattern(world.rank(), len))?;
+            queue.wait()?;
+            if world.rank() == 0 {
+                let sent = queue.submit(|h| h.send(world, 1, 0, h.read(&x)))?;
+                queue.submit(|h| h.send(world, 1, 1, h.read(&note)))?;
+                sent.wait()?;
+            } else {
+                queue.submit(|h| h.receive(world, 0, 1, h.write(&note)))?.wait()?;
+                queue.submit(|h| h.receive(world, 0, 0, h.write(&x)))?;
+            }
+            raw_sum(world, queue, &Buffer::new(1))?;
+            assert_holds(&x, &pattern(0, len))
+        });
+    });
+}
+
+#[test]
 fn a_split_worlds_tasks_get_its_own_communicator() {
     under_mpi(|| {
         on_ranks(ANY, |world, queue| {

@@ -168,6 +168,9 @@ impl<H> Engine<H> {
         match header.purpose {
             Purpose::Message | Purpose::Offer => courier.arrive(sender, &header, body),
             Purpose::Clear => courier.clear(header.number),
+            Purpose::Relayed => courier.relayed(sender, header.number, bytemuck::pod_read_unaligned(body)),
+            Purpose::Diverted => courier.diverted(sender, header.number),
+            Purpose::Freed => courier.wire.relay.free.push(header.number),
             Purpose::Receipt => courier.flows[sender].receipt(header.number as usize),
             Purpose::Site => courier.wire.learn(sender, header.number, body),
             Purpose::Failed => courier.fail(foreign(String::from_utf8_lossy(body).into_owned()), false),

@@ -7,6 +7,9 @@ pub mod threads;
 use crate::device::Device;
 use crate::model::Result;
 
+/// How much memory a rank may share with the others of its node.
+pub const SHARED_BYTES: usize = 4 << 20;
+
 /// One rank's place in a job, and its way to the others.
 pub struct Endpoint {
     pub rank: usize,
@@ -50,6 +53,12 @@ pub trait Transport: Send {
 
     /// Whether blocks may lie in this device's memory.
     fn addresses(&self, device: &Device) -> bool;
+
+    /// The `SHARED_BYTES` of host memory that belong to `rank`, if this rank shares them. What is written
+    /// there before a packet is posted can be read by whoever has polled it.
+    fn shared(&self, _rank: usize) -> Option<*mut u8> {
+        None
+    }
 
     /// Starts to send a block. Those with one peer and tag match receives in order.
     ///

@@ -4,16 +4,19 @@
 //! handshake. Blocks travel on another. Every return code is checked.
 
 mod session;
+mod shared;
 
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_int};
 use std::mem::{self, MaybeUninit};
+use std::sync::atomic::{Ordering, fence};
 
 use mpi::ffi;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 pub use self::session::{Communicator, Session};
+use self::shared::SharedMemory;
 use super::{Block, Request, Transport};
 use crate::device::{Device, DeviceKind};
 use crate::model::{Error, ErrorKind, Result};
@@ -55,6 +58,7 @@ struct Mpi {
     blocks: Communicator,
     /// The kinds of GPU whose pointers every rank's MPI takes.
     gpus: Vec<DeviceKind>,
+    shared: Option<SharedMemory>,
     /// Posted receives, in the order in which MPI fills them.
     inbound: VecDeque<(ffi::MPI_Request, Vec<u8>)>,
     outbound: VecDeque<(ffi::MPI_Request, Vec<u8>)>,
@@ -78,9 +82,9 @@ fn test(request: &mut ffi::MPI_Request) -> Result<Option<ffi::MPI_Status>> {
 }
 
 impl Mpi {
-    fn new(packets: Communicator, blocks: Communicator, gpus: Vec<DeviceKind>) -> Self {
+    fn new(packets: Communicator, blocks: Communicator, gpus: Vec<DeviceKind>, shared: Option<SharedMemory>) -> Self {
         let (inbound, outbound, partial, spare, requests) = Default::default();
-        Self { packets, blocks, gpus, inbound, outbound, partial, spare, requests }
+        Self { packets, blocks, gpus, shared, inbound, outbound, partial, spare, requests }
     }
 
     fn fragment(&mut self) -> Vec<u8> {
@@ -145,6 +149,7 @@ impl Block {
 
 impl Transport for Mpi {
     fn post(&mut self, peer: usize, mut head: &[u8], mut body: &[u8]) -> Result<()> {
+        fence(Ordering::Release);
         loop {
             let mut fragment = self.fragment();
             fragment.extend_from_slice(mem::take(&mut head));
@@ -170,6 +175,7 @@ impl Transport for Mpi {
             }
             if status.MPI_TAG == LAST {
                 self.recycle(mem::replace(packet, fragment));
+                fence(Ordering::Acquire);
                 return Ok(Some(sender));
             }
             self.partial.insert(sender, fragment);
@@ -190,6 +196,10 @@ impl Transport for Mpi {
 
     fn addresses(&self, device: &Device) -> bool {
         self.gpus.contains(&device.kind())
+    }
+
+    fn shared(&self, rank: usize) -> Option<*mut u8> {
+        self.shared.as_ref()?.of(rank)
     }
 
     unsafe fn send(&mut self, peer: usize, tag: u32, block: Block) -> Result<Request> {

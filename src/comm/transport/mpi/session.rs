@@ -10,7 +10,7 @@ use mpi::raw::{AsRaw, FromRaw};
 use mpi::topology::{Communicator as _, SimpleCommunicator};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Mpi, call};
+use super::{Mpi, SharedMemory, call};
 use crate::comm::transport::Endpoint;
 use crate::device::DeviceKind;
 use crate::model::{Error, Result};
@@ -75,7 +75,7 @@ impl Session {
             sharers: sharers(&node),
             gpu_aware: (answers != [UNKNOWN; 2]).then_some(!gpus.is_empty()),
             abort: || SimpleCommunicator::world().abort(1),
-            transport: Box::new(Mpi::new(packets, blocks, gpus)),
+            transport: Box::new(Mpi::new(packets, blocks, gpus, SharedMemory::new(&node, parent.rank() as usize))),
         };
         Ok((endpoint, tasks?))
     }
