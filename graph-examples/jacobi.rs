@@ -11,6 +11,7 @@
 mod common;
 
 use std::ops::Range;
+use std::time::Instant;
 
 use syclet::prelude::*;
 use syclet::{Error, Result};
@@ -146,8 +147,10 @@ fn main() -> Result<()> {
     }
     World::run(4, |world| {
         let queue = Queue::for_rank(world)?;
+        let start = Instant::now();
         let (grid, residual) = solve(&queue, world, n, steps)?;
         if world.rank() == 0 {
+            println!("time {:.6} s", start.elapsed().as_secs_f64());
             let checksum = grid.iter().fold(0u64, |sum, value| sum.rotate_left(1) ^ value.to_bits());
             println!(
                 "{n} x {n}, {steps} steps, {} ranks on {}, transport {}",
