@@ -1,6 +1,6 @@
 //! Times collectives and one-sided accesses beside the blocking MPI calls that do the same, on the same memory.
 //!
-//! `mpirun -n 2 PROGRAM [BYTES]`, where `cargo bench --features mpi --bench against_mpi --no-run` names
+//! `mpirun -n 2 PROGRAM [CASE..] [BYTES..]`, where `cargo bench --features mpi --bench against_mpi --no-run` names
 //! the program. On a GPU it needs a GPU-aware MPI. Each line has the medians in microseconds, ours first.
 
 use std::ffi::c_int;
@@ -26,6 +26,8 @@ enum Case {
     Put,
 }
 use Case::*;
+
+const CASES: [Case; 7] = [Broadcast, Scatter, Gather, AllReduce, AllToAll, Get, Put];
 
 struct Bench<'a> {
     world: &'a World,
@@ -114,8 +116,14 @@ impl Bench<'_> {
 }
 
 fn main() -> Result<()> {
-    let sizes = std::env::args().skip(1).filter(|argument| argument != "--bench").map(|bytes| bytes.parse());
-    let sizes = sizes.collect::<Result<Vec<usize>, _>>().map_err(|why| Error::other(format!("BYTES: {why}")))?;
+    let (mut cases, mut sizes) = (Vec::new(), Vec::<usize>::new());
+    for argument in std::env::args().skip(1).filter(|argument| argument != "--bench") {
+        match (CASES.into_iter().find(|case| format!("{case:?}").eq_ignore_ascii_case(&argument)), argument.parse()) {
+            (Some(case), _) => cases.push(case),
+            (None, Ok(bytes)) => sizes.push(bytes),
+            (None, Err(_)) => return Err(Error::other(format!("{argument:?} is neither a size nor one of {CASES:?}"))),
+        }
+    }
     World::run(1, |world| {
         let (queue, size) = (Queue::for_rank(world)?, world.size());
         let Transport::Mpi { gpu_aware } = world.transport() else {
@@ -133,7 +141,7 @@ fn main() -> Result<()> {
             let window = Window::over(world, if world.rank() == 0 { &from } else { &to })?;
             let bench =
                 Bench { world, queue: queue.clone(), from, to, window, calls: ((16 << 20) / (8 * len)).clamp(2, 200) };
-            for case in [Broadcast, Scatter, Gather, AllReduce, AllToAll, Get, Put] {
+            for case in CASES.into_iter().filter(|case| cases.is_empty() || cases.contains(case)) {
                 if bench.result(|| bench.ours(case))? != bench.result(|| bench.raw(case))? {
                     return Err(Error::other(format!("{case:?} gives another result than MPI's")));
                 }
