@@ -16,6 +16,8 @@ pub struct Phase {
     outer: usize,
     /// The positions in the locals of the item's index within the phase.
     own: Vec<usize>,
+    /// Its extent, if that is one name.
+    extent: Option<Ident>,
     /// The group's variables that it assigns.
     assigned: Vec<Ident>,
     /// Those of them that it also reads elsewhere, each with the name of its copy.
@@ -49,6 +51,7 @@ impl Translator {
             return Ok(());
         };
         let own = self.starts_with(&indices.iter().collect::<Vec<_>>(), &phase.own);
+        let untouched = indices.first().is_some_and(|index| self.is_past(index, phase));
         let (fresh, phase) = (self.temporary(), self.phase.as_mut().expect("it was there above"));
         if written && !own {
             return refuse(
@@ -58,7 +61,7 @@ impl Translator {
             );
         } else if written {
             phase.assigned.push(name);
-        } else if !own && phase.assigned.contains(&name) {
+        } else if !own && !untouched && phase.assigned.contains(&name) {
             let copy = phase.copies.iter().find(|(original, _)| *original == name).map(|(_, copy)| copy.clone());
             let copy = copy.unwrap_or_else(|| {
                 phase.copies.push((name, fresh.clone()));
@@ -67,6 +70,20 @@ impl Translator {
             *variable = parse_quote!(#copy);
         }
         Ok(())
+    }
+
+    /// Whether an index is the item's own plus the phase's extent, and so past every cell that the phase assigns.
+    fn is_past(&self, index: &Expr, phase: &Phase) -> bool {
+        let Expr::Binary(syn::ExprBinary { left, op: syn::BinOp::Add(_), right, .. }) = bare(index) else {
+            return false;
+        };
+        let is_extent = |expr| {
+            name_of(expr).is_some_and(|name| {
+                Some(name) == phase.extent.as_ref() && self.local(name).is_none_or(|at| at < phase.outer)
+            })
+        };
+        let is_own = |expr| self.starts_with(&[expr], &phase.own);
+        is_own(left) && is_extent(right) || is_extent(left) && is_own(right)
     }
 
     /// Whether the expression is the kernel's group.
@@ -116,11 +133,12 @@ impl Translator {
                 "write `for_each_item(|i, l| ..)` or `for_each(shape, |l| ..)`, without `move`",
             );
         }
+        let named = shape.as_deref().and_then(name_of).cloned();
         let staged_shape = shape.as_deref_mut().map(|shape| self.value(shape)).transpose()?;
         let values: Vec<_> = closure.inputs.iter().map(|_| self.temporary()).collect();
         // A first pass finds what the phase assigns, which decides how its reads are translated.
-        let (_, Phase { assigned, .. }) = self.phase_body(&mut closure.clone(), &values, Vec::new())?;
-        let (twin, Phase { copies, .. }) = self.phase_body(&mut closure, &values, assigned)?;
+        let (_, Phase { assigned, .. }) = self.phase_body(&mut closure.clone(), &values, None, Vec::new())?;
+        let (twin, Phase { copies, .. }) = self.phase_body(&mut closure, &values, named, assigned)?;
         let (originals, copies): (Vec<_>, Vec<_>) = copies.into_iter().unzip();
         let (open, extent) = (self.temporary(), self.temporary());
         let [host_shape, staged_shape] = [shape.map(|shape| quote!(#shape)), staged_shape]
@@ -143,6 +161,7 @@ impl Translator {
         &mut self,
         closure: &mut ExprClosure,
         values: &[Ident],
+        extent: Option<Ident>,
         assigned: Vec<Ident>,
     ) -> Result<(TokenStream, Phase)> {
         let outer = self.locals.len();
@@ -153,7 +172,8 @@ impl Translator {
             bindings.push(binding);
             indices.push(own);
         }
-        self.phase = Some(Phase { outer, own: indices.pop().unwrap_or_default(), assigned, copies: Vec::new() });
+        self.phase =
+            Some(Phase { outer, own: indices.pop().unwrap_or_default(), extent, assigned, copies: Vec::new() });
         self.own = indices.pop().unwrap_or_default();
         let twin = self.body(|this| this.value(&mut closure.body))?;
         (self.own, self.targets, self.exit) = around;

@@ -47,7 +47,7 @@ impl<'g> Handler<'g> {
     ///     }))
     /// })?;
     /// assert_eq!(reversed.to_vec()?, [3, 2, 1, 6, 5, 4]);
-    /// # syclet::Result::Ok(())
+    /// # Ok::<(), syclet::Error>(())
     /// ```
     pub fn parallel_for_groups<I: Index>(
         &self,

@@ -12,7 +12,7 @@ pub const LANES: usize = 256;
 pub struct Tiling {
     /// How many items each lane of a full tile has. It is a power of two.
     pub depth: usize,
-    /// How many tiles there are: at least one, and at most 8192.
+    /// How many tiles there are: at least one. The tree has at most 8192.
     pub tiles: usize,
 }
 

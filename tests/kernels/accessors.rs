@@ -22,7 +22,7 @@ fn each_index_of_a_range_with_offsets_is_visited_once() {
 #[test]
 fn very_flat_and_very_tall_ranges_write_every_cell_once() {
     on_each_device(|queue| {
-        for shape in [[2, 1 << 17], [1 << 17, 2], [1000, 1]] {
+        for shape in [[2, 1 << 17], [1 << 17, 2], [1000, 1], [1031, 1021]] {
             let cells = Buffer2::<u32>::new(shape);
             queue.submit(|h| {
                 let mut c = h.read_write(&cells);

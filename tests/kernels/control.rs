@@ -8,6 +8,7 @@ fn seeded() -> Vec<i32> {
 }
 
 #[test]
+#[allow(clippy::needless_late_init, reason = "that form is under test")]
 fn branches_and_short_circuits_agree_with_rust() {
     agree!(seeded(), |n: i32| {
         let mut effects = 0;

@@ -57,6 +57,32 @@ fn a_phase_sees_other_cells_as_they_were_before_it() {
 }
 
 #[test]
+fn a_read_that_only_looks_past_the_phase_still_sees_the_old_cell() {
+    on_each_device(|queue| {
+        let data = Buffer::from_iter(0..200usize);
+        queue.submit(|h| {
+            let mut x = h.read_write(&data);
+            h.parallel_for_groups(
+                200,
+                200,
+                kernel!(move |group, _| {
+                    let (mut tile, count) = ([0; 200], 200);
+                    group.for_each_item(|i, l| tile[l] = x[i]);
+                    group.for_each(count, |l| {
+                        tile[l] = 7;
+                        let count = 0;
+                        tile[l] += tile[l + count];
+                    });
+                    group.for_each_item(|i, l| x[i] = tile[l]);
+                }),
+            )
+        })?;
+        assert!(data.to_vec()?.into_iter().eq(7..207));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_tiled_transpose_handles_ragged_edges() {
     on_each_device(|queue| {
         let (rows, columns) = (45, 70);

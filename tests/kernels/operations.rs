@@ -1,6 +1,6 @@
 //! Every operator, method and cast, on all pairs of edge values and on seeded random ones.
 
-#![allow(clippy::unnecessary_cast, reason = "the same code is written for every type")]
+#![allow(clippy::unnecessary_cast, clippy::cast_abs_to_unsigned, reason = "the same code is written for every type")]
 
 use syclet::prelude::*;
 

@@ -85,7 +85,7 @@ impl Issuer {
         let lent = workspace.lend(number, scratch);
         for phase in 0..launch.gpu_phases() {
             self.words.clear();
-            let shape = launch.pack(variant, bindings, &lent, phase, &mut self.words);
+            let shape = launch.pack_alone(variant, bindings, &lent, phase, &mut self.words);
             let grid = Grid {
                 blocks: shape.blocks,
                 threads: shape.threads,

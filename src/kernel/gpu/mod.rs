@@ -13,6 +13,7 @@ mod types;
 pub use fused::{Link, Recipe};
 pub use pieces::Pieces;
 
+use self::pieces::IN_FLIGHT;
 use super::bounds::Accessors;
 use super::fault::{Escape, Fault};
 use super::launch::Launch;
@@ -131,9 +132,40 @@ impl Launch {
         self.partial_bytes(Tiling::of(self.range.len()))
     }
 
-    /// Appends the kernel's one parameter to `words`.
+    /// Appends the kernel's one parameter to `words`, with the tiles that all kernels of its length share.
     pub fn pack(&self, variant: Variant, bindings: &[Binding], gpu: &Gpu, phase: usize, words: &mut Vec<u64>) -> Shape {
-        let mut tiling = Tiling::of(self.range.len());
+        self.pack_tiled(Tiling::of(self.range.len()), variant, bindings, gpu, phase, words)
+    }
+
+    /// Like [`Self::pack`], for a launch by itself. With no reduction it is free of the tree, and
+    /// takes shallow tiles: the blocks that run together then stay close in memory, and share a cache.
+    pub fn pack_alone(
+        &self,
+        variant: Variant,
+        bindings: &[Binding],
+        gpu: &Gpu,
+        phase: usize,
+        words: &mut Vec<u64>,
+    ) -> Shape {
+        let items = self.range.len();
+        let mut tiling = Tiling::of(items);
+        if self.program.kind == Kind::Items && !self.program.reduces() && tiling.depth > IN_FLIGHT {
+            tiling.depth = items.div_ceil(LANES * MAX_BLOCKS).next_power_of_two().max(IN_FLIGHT);
+            tiling.tiles = items.div_ceil(tiling.tile_items());
+        }
+        self.pack_tiled(tiling, variant, bindings, gpu, phase, words)
+    }
+
+    #[inline]
+    fn pack_tiled(
+        &self,
+        mut tiling: Tiling,
+        variant: Variant,
+        bindings: &[Binding],
+        gpu: &Gpu,
+        phase: usize,
+        words: &mut Vec<u64>,
+    ) -> Shape {
         let clearing = phase + 1 < self.gpu_phases();
         let (blocks, threads) = match self.program.kind {
             Kind::Source => return self.pack_arguments(bindings, words),
@@ -142,14 +174,8 @@ impl Launch {
             Kind::Groups => (self.range.len(), variant.group_threads(self.program)),
             Kind::Scan => {
                 tiling.tiles = self.scan_tiles().2;
-                (
-                    if clearing {
-                        tiling.tiles.div_ceil(LANES).min(gpu.multiprocessors as usize)
-                    } else {
-                        tiling.tiles
-                    },
-                    LANES,
-                )
+                let clearers = tiling.tiles.div_ceil(LANES).min(gpu.multiprocessors as usize);
+                (if clearing { clearers } else { tiling.tiles }, LANES)
             }
         };
         parameters::pack(self, variant, bindings, gpu, tiling, clearing, words);

@@ -11,7 +11,7 @@ use crate::kernel::program::{Kind, Program};
 use crate::kernel::scan::{BAND, lane_items};
 
 /// How many items a thread has in flight at once, where the body is short.
-const IN_FLIGHT: usize = 4;
+pub(super) const IN_FLIGHT: usize = 4;
 
 const GROUPS: &str = "    for (u64 group = block; group < p.items; group += blocks) {
         @item item;
