@@ -21,6 +21,15 @@ fn diverges(expr: &Expr) -> bool {
     }
 }
 
+fn declares_capitalised(item: &Item) -> bool {
+    match item {
+        Item::Const(syn::ItemConst { ident, .. }) | Item::Type(syn::ItemType { ident, .. }) => {
+            ident.to_string().starts_with(char::is_uppercase)
+        }
+        _ => false,
+    }
+}
+
 fn panics(call: &syn::Macro) -> bool {
     call.path.segments.last().is_some_and(|last| last.ident != "assert")
 }
@@ -51,9 +60,13 @@ impl Translator {
     fn statement(&mut self, statement: &mut Stmt, is_tail: bool) -> Result<TokenStream> {
         let (twin, is_unit) = match statement {
             Stmt::Local(local) => return self.declaration(local),
-            Stmt::Item(item @ (Item::Const(_) | Item::Type(_) | Item::Use(_))) => return Ok(quote!(#item)),
+            // Any other name could hide a variable, or one that the expansion relies on.
+            Stmt::Item(item) if declares_capitalised(item) => return Ok(quote!(#item)),
             Stmt::Item(item) => {
-                return refuse(item, "a kernel can declare only constants and type names: move this outside");
+                return refuse(
+                    item,
+                    "a kernel can declare only constants and type names, with capitals: move this outside",
+                );
             }
             Stmt::Macro(call) => (self.macro_call(&mut call.mac)?, true),
             Stmt::Expr(expr, semicolon) => {

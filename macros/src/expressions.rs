@@ -16,6 +16,13 @@ fn is_literal(expr: &Expr) -> bool {
     }
 }
 
+fn ends_in_block(expr: &Expr) -> bool {
+    match bare(expr) {
+        Expr::Unary(unary) => ends_in_block(&unary.expr),
+        other => matches!(other, Expr::Block(_) | Expr::If(_) | Expr::Match(_) | Expr::Loop(_) | Expr::Const(_)),
+    }
+}
+
 /// The twin's method for an operator, and whether the operator also assigns.
 fn method(op: &BinOp) -> Option<(&'static str, bool)> {
     macro_rules! table {
@@ -59,7 +66,21 @@ impl Translator {
             }
             Expr::Cast(cast) => {
                 let (operand, ty) = (self.value(&mut cast.expr)?, &cast.ty);
-                at!(span => #operand.cast::<#ty>())
+                let twin = at!(span => #operand.cast::<#ty>());
+                // A cast would give its type to a literal at the end of a block, which the twin cannot do.
+                if ends_in_block(&cast.expr) {
+                    let operand = &cast.expr;
+                    *cast.expr = Expr::Verbatim(at!(span => ::core::convert::identity(#operand)));
+                }
+                twin
+            }
+            Expr::Reference(reference)
+                if reference.mutability.is_some() && self.group.is_some() && self.phase.is_none() =>
+            {
+                return refuse(
+                    expr,
+                    "a work-group can use `&mut` only inside a phase, where its items could not share it",
+                );
             }
             Expr::Reference(reference) => {
                 let place = self.place(&mut reference.expr, reference.mutability.is_some())?;

@@ -9,7 +9,7 @@ use crate::translator::{Translator, at, refuse};
 
 /// Lints that would repeat in the twin, or that object to generated code.
 fn allow_all() -> TokenStream {
-    quote!(#[allow(unused, non_snake_case, overflowing_literals, clippy::all, clippy::pedantic, clippy::nursery)])
+    quote!(#[allow(unused, non_snake_case, clippy::all, clippy::pedantic, clippy::nursery)])
 }
 
 /// Lints that ask for what a kernel cannot contain.

@@ -10,6 +10,7 @@ fn syntax() {
     let _ = kernel!(move |i| { let n = std::cmp::min(i, 3); });
     let _ = kernel!(move |i| unsafe {});
     let _ = kernel!(move |i| if let 3 = i {});
+    let _ = kernel!(move |i| { use std::cmp as __k; });
     let scale = 2;
     let _ = reducer!(0, |a, b| a + scale * b);
 }
