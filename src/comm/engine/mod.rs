@@ -8,7 +8,6 @@ mod run;
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -60,7 +59,8 @@ pub struct Engine<H> {
     order: Order,
     stall: Stall,
     operations: Slab<Running<H>>,
-    ids: FxHashMap<Id, usize>,
+    /// For each `Id::slot`, the operation that last had it.
+    ids: Vec<usize>,
     /// How many operations have their data, and which of them wait for a copy.
     started: usize,
     copying: Vec<usize>,
@@ -111,7 +111,7 @@ impl<H> Engine<H> {
     /// The data are as `Work` says. They stay valid, and free of races, until `handle` is handed back.
     #[inline]
     pub unsafe fn start(&mut self, id: Id, handle: H, data: Result<SmallVec<[Data; 2]>>) {
-        let index = self.ids[&id];
+        let index = self.ids[id.slot as usize];
         let data = self.courier.note(data);
         self.operations[index].hand(handle, data.unwrap_or_default());
         self.started += 1;
@@ -120,8 +120,10 @@ impl<H> Engine<H> {
 
     /// Notes that a writer waits for an operation, if it is still here.
     pub fn urge(&mut self, id: Id) {
-        if let Some(&index) = self.ids.get(&id) {
-            self.operations[index].urged = true;
+        if let Some(&index) = self.ids.get(id.slot as usize)
+            && let Some(running) = self.operations.get_mut(index).filter(|running| running.id == id)
+        {
+            running.urged = true;
             self.courier.urge(Running::<H>::token(index));
         }
     }

@@ -244,7 +244,8 @@ impl<H> Engine<H> {
     #[inline]
     pub fn announce(&mut self, id: Id, Operation { group, call, origin, work }: Operation) {
         let index = self.operations.vacant_key();
-        self.ids.insert(id, index);
+        self.ids.resize(self.ids.len().max(id.slot as usize + 1), 0);
+        self.ids[id.slot as usize] = index;
         let number = match work {
             Work::Message { .. } | Work::Task => call.label,
             Work::Collective(_) | Work::Fence(_) => group.next_collective(),
@@ -333,8 +334,7 @@ impl<H> Engine<H> {
 
     #[inline]
     pub(super) fn finish(&mut self, index: usize) {
-        let Running { id, hold, handle, .. } = self.operations.remove(index);
-        self.ids.remove(&id);
+        let Running { hold, handle, .. } = self.operations.remove(index);
         self.started -= 1;
         if let Some(hold) = hold {
             self.order.release(hold);
