@@ -9,10 +9,15 @@ use std::time::Duration;
 
 use syclet::{Device, Queue, Result, Sim};
 
-/// Says that something was not tested, past the harness's capture of output.
+/// Prints a line past the harness's capture of output, which `eprintln!` does not get past.
+fn say(line: &str) {
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
+}
+
+/// Says that something was not tested.
 pub fn skipped(what: &str) {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    writeln!(std::io::stderr(), "{test}: skipped {what}").unwrap();
+    say(&format!("{test}: skipped {what}"));
 }
 
 /// The GPU that `SYCLET_DEVICE` names, or else the first.
@@ -39,7 +44,7 @@ pub fn with_deadline_of<R>(limit: Duration, body: impl FnOnce() -> R) -> R {
     let (_running, ended) = mpsc::channel::<()>();
     std::thread::spawn(move || {
         if ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
-            writeln!(std::io::stderr(), "{test} passed its deadline").unwrap();
+            say(&format!("{test} passed its deadline"));
             std::process::exit(101);
         }
     });
@@ -80,6 +85,6 @@ pub fn alone(test: impl FnOnce()) {
     }
     let output = child(std::thread::current().name().unwrap(), &[]);
     let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    err.lines().filter(|line| line.contains("skipped")).for_each(|line| writeln!(std::io::stderr(), "{line}").unwrap());
+    err.lines().filter(|line| line.contains("skipped")).for_each(say);
     assert!(output.status.success() && out.contains("1 passed"), "{out}{err}");
 }
