@@ -6,7 +6,6 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell, RefMut};
 use std::marker::PhantomData;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::Buffer;
@@ -21,12 +20,12 @@ pub(super) struct Group {
     pub instruction: Instruction,
     /// The first misuse. `submit` returns it.
     error: Option<Error>,
-    commands: u32,
+    has_command: bool,
 }
 
 /// Declares what one command reads and writes, and makes the command. See [`Queue::submit`](super::Queue::submit).
 pub struct Handler<'g> {
-    group: RefCell<Group>,
+    group: &'g RefCell<Group>,
     pub(super) queue: &'g QueueState,
     borrows: &'g Borrows,
     _brand: PhantomData<fn(&'g ()) -> &'g ()>,
@@ -35,8 +34,6 @@ pub struct Handler<'g> {
 /// The work of a command group, which its closure returns.
 #[must_use = "a command group returns its command"]
 pub struct Command<'g> {
-    work: Work,
-    kind: &'static str,
     name: Option<Cow<'static, str>>,
     _brand: PhantomData<fn(&'g ()) -> &'g ()>,
 }
@@ -52,14 +49,25 @@ impl Command<'_> {
 
 /// What a thread has for its command groups.
 pub(super) struct Submitter {
-    /// The group whose closure it is running, for `within` to find.
-    open: Cell<Option<NonNull<RefCell<Group>>>>,
+    /// Used again by each group, which saves building and moving a large value.
+    group: RefCell<Group>,
+    is_open: Cell<bool>,
     borrows: Arc<Borrows>,
 }
 
 impl Submitter {
     fn new() -> Self {
-        Self { open: Cell::new(None), borrows: Borrows::new() }
+        let group = Group { instruction: Instruction::new(Label::here("submit")), error: None, has_command: false };
+        Self { group: RefCell::new(group), is_open: Cell::new(false), borrows: Borrows::new() }
+    }
+
+    #[inline(never)]
+    fn close(&self) {
+        let group = &mut *self.group.borrow_mut();
+        group.instruction.clear();
+        (group.error, group.has_command) = (None, false);
+        self.is_open.set(false);
+        self.borrows.clear();
     }
 }
 
@@ -84,30 +92,24 @@ impl<'g> Handler<'g> {
         group: impl for<'h> FnOnce(&Handler<'h>) -> Command<'h>,
         accept: impl FnOnce(&mut Instruction) -> Result<R>,
     ) -> Result<R> {
-        if submitter.open.get().is_some() {
+        if submitter.is_open.replace(true) {
             return Err(Error::usage("it is inside another command group: submit one after the other").context(label));
         }
-        let borrows = scopeguard::guard(&*submitter.borrows, Borrows::clear);
-        let empty = Group { instruction: Instruction::new(label), error: None, commands: 0 };
-        let mut handler = Handler { group: RefCell::new(empty), queue, borrows: &borrows, _brand: PhantomData };
-        submitter.open.set(Some(NonNull::from(&handler.group)));
-        let open = scopeguard::guard(&submitter.open, |open| open.set(None));
-        let command = group(&handler);
-        drop(open);
-        accept(handler.finish(command)?)
-    }
+        let _open = scopeguard::guard(submitter, Submitter::close);
+        submitter.group.borrow_mut().instruction.label.location = label.location;
+        let command =
+            group(&Handler { group: &submitter.group, queue, borrows: &submitter.borrows, _brand: PhantomData });
 
-    /// The instruction that the group amounts to.
-    #[inline(always)]
-    fn finish(&mut self, command: Command<'g>) -> Result<&mut Instruction> {
-        let Group { instruction, error, .. } = self.group.get_mut();
-        if matches!(&command.work, Work::Task(task) if task.kind == TaskKind::Host) {
+        let Group { instruction, error, .. } = &mut *submitter.group.borrow_mut();
+        if matches!(&instruction.work, Work::Task(task) if task.kind == TaskKind::Host) {
             instruction.operands.iter_mut().for_each(|operand| operand.place(Space::HOST));
         }
-        (instruction.work, instruction.label.kind, instruction.label.name) = (command.work, command.kind, command.name);
-        match error.take() {
+        if command.name.is_some() {
+            instruction.label.name = command.name;
+        }
+        match error {
             Some(error) => Err(error.context(&instruction.label)),
-            None => Ok(instruction),
+            None => accept(instruction),
         }
     }
 
@@ -181,14 +183,17 @@ impl<'g> Handler<'g> {
     }
 
     /// The group's one command.
-    #[inline]
+    #[inline(always)]
     pub(super) fn command(&self, kind: &'static str, work: Work) -> Command<'g> {
         let group = &mut *self.group.borrow_mut();
-        group.commands += 1;
-        if group.commands > 1 {
+        if std::mem::replace(&mut group.has_command, true) {
             group.refuse(Error::usage("the group makes more than one command: give each its own submit"));
+        } else {
+            // There is nothing to drop, and so the work can be built in its place.
+            std::mem::forget(std::mem::replace(&mut group.instruction.work, work));
+            group.instruction.label.kind = kind;
         }
-        Command { work, kind, name: None, _brand: PhantomData }
+        Command { name: None, _brand: PhantomData }
     }
 }
 
@@ -202,23 +207,20 @@ pub(super) mod sealed {
 }
 
 /// Narrows the binding in `slot` of the open group.
-#[track_caller]
 pub(super) fn narrow<I: Index>(slot: usize, range: impl IntoRegion<I>) {
-    let open = SUBMITTER
-        .with(|submitter| submitter.open.get())
-        .expect("`within` narrows an accessor inside its command group, not later in a task");
-    // SAFETY: `Handler::with` keeps the pointer in this thread's variable only while it borrows the group.
-    let group = unsafe { open.as_ref() };
-    let Some(whole) = group.borrow().instruction.bindings.get(slot).map(|binding| binding.region) else { return };
-    let part = range.into_region(&whole);
-    let group = &mut *group.borrow_mut();
-    if whole.contains(&part) {
-        group.instruction.bindings[slot].region = part;
-    } else {
-        let (storage, [part, whole]) =
-            (group.instruction.operands[slot].storage(), [part, whole].map(|r| r.display(I::DIMENSIONS)));
-        group.refuse(Error::usage(format_args!("within({part}) is out of range for {whole} of {storage}")));
-    }
+    SUBMITTER.with(|Submitter { group, is_open, .. }| {
+        assert!(is_open.get(), "`within` narrows an accessor inside its command group, not later in a task");
+        let Some(whole) = group.borrow().instruction.bindings.get(slot).map(|binding| binding.region) else { return };
+        let part = range.into_region(&whole);
+        let group = &mut *group.borrow_mut();
+        if whole.contains(&part) {
+            group.instruction.bindings[slot].region = part;
+        } else {
+            let [part, whole] = [part, whole].map(|region| region.display(I::DIMENSIONS));
+            let storage = group.instruction.operands[slot].storage();
+            group.refuse(Error::usage(format_args!("within({part}) is out of range for {whole} of {storage}")));
+        }
+    });
 }
 
 macro_rules! accessors {
@@ -227,7 +229,6 @@ macro_rules! accessors {
             /// Narrows the accessor to `range`, so that the command waits only for what overlaps that.
             /// Unlike a slice, it keeps the buffer's coordinates.
             #[must_use]
-            #[track_caller]
             pub fn within(self, range: impl IntoRegion<I>) -> Self {
                 narrow(self.slot(), range);
                 self

@@ -158,6 +158,16 @@ impl Instruction {
         }
     }
 
+    /// Makes it as new, but for its label's place.
+    #[inline]
+    pub fn clear(&mut self) {
+        (self.work, self.exchange, self.failure, self.label.name) = (Work::Nothing, None, None, None);
+        self.label.kind = "submit";
+        self.bindings.clear();
+        self.operands.clear();
+        self.held.clear();
+    }
+
     /// Makes this spent instruction into `other`, which keeps its label and its references.
     #[inline]
     pub fn take_over(&mut self, other: &mut Self) {

@@ -42,6 +42,8 @@ impl Packet {
     #[inline]
     pub fn push(&mut self, command: &mut Instruction) {
         if let Work::Kernel(launch) = std::mem::replace(&mut command.work, Work::Nothing) {
+            claim_ahead(&self.tasks, 1);
+            claim_ahead(&self.bindings, command.bindings.len());
             let start = self.bindings.len();
             self.bindings.extend_from_slice(&command.bindings);
             self.tasks.push((launch, start..self.bindings.len()));
@@ -55,5 +57,21 @@ impl Packet {
     pub fn clear(&mut self) {
         self.tasks.clear();
         self.bindings.clear();
+    }
+}
+
+/// Asks for the cache lines that `list` will soon grow into, about `count` elements' worth. The thread
+/// that ran the packet before had them last, and fetching each when it is stored to doubles the cost.
+#[inline]
+fn claim_ahead<T>(list: &[T], count: usize) {
+    let ahead = list.as_ptr_range().end.cast::<i8>().wrapping_add(2048);
+    for line in (0..count * size_of::<T>()).step_by(64).map(|offset| ahead.wrapping_add(offset)) {
+        // SAFETY: a prefetch touches nothing, whatever the address.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
     }
 }

@@ -103,6 +103,12 @@ impl<'a> Stages<'a> {
         self.scattered = !first_thread_only;
     }
 
+    /// Whether what there is so far takes longer than launching the rest would. On an idle GPU that is
+    /// better than a cooperative launch, which starts later.
+    fn is_long(&self) -> bool {
+        !self.cooperative && self.tiles[0] >= 512
+    }
+
     fn needs_new_stage(&self, group: &Group<'a>) -> bool {
         self.in_tail
             || self.shared.len() + group.members.len() > MOST_SHARED
@@ -176,7 +182,7 @@ impl Batcher {
             stages.scratch_bytes += if reduces { group.scratch_bytes() } else { 0 };
             if parameters.len() >= room
                 || stages.scratch_bytes > Workspace::SCRATCH_BYTES
-                || (new_stage && !stream.gpu.properties.cooperative)
+                || (new_stage && (!stream.gpu.properties.cooperative || (is_idle && stages.is_long())))
             {
                 break;
             }
@@ -188,7 +194,7 @@ impl Batcher {
             } else if !is_wide {
                 stages.before_narrow(list, recipe.is_single());
             }
-            let start = list.group(number, parameters);
+            let start = list.group(number, recipe.is_single(), parameters);
             match (is_wide, reduces) {
                 (true, true) => stages.unfinished.push((number, start)),
                 (false, true) => {
@@ -242,7 +248,7 @@ impl Batcher {
             launch.pack(member.1, bindings, &lent, 0, &mut self.parameters);
             match number {
                 Some(number) if self.list.words.len() + self.parameters.len() + List::RESERVE < CAPACITY => {
-                    self.list.group(number, &self.parameters);
+                    self.list.group(number, true, &self.parameters);
                     taken += 1;
                 }
                 _ => {
@@ -266,7 +272,7 @@ impl Batcher {
     ) -> bool {
         let (Outlet { stream, workspace, is_idle, .. }, list) = (outlet, &mut self.list);
         stages.enter_tail(list);
-        let size = list.end(workspace.control(stream), count, stages.writes_to_host);
+        let size = list.end(workspace.control(stream), count, stages.tiles[0] == 0, stages.writes_to_host);
         let ([wide, narrow], multiprocessors) = (stages.tiles, stream.gpu.properties.multiprocessors as usize);
         let rows = wide.div_ceil(multiprocessors).max(narrow).clamp(1, MOST_ROWS);
         let blocks = wide.div_ceil(rows).clamp(1, multiprocessors) as u32;

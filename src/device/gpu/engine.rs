@@ -10,10 +10,10 @@ use super::stream::Stream;
 use super::workspace::IN_FLIGHT;
 use crate::device::{Engine, Role, Step, Tray};
 use crate::model::{ErrorKind, Optimisations, Result};
-use crate::plan::{MOST_MEMBERS, Work};
+use crate::plan::{MOST_MEMBERS, Planned, Work};
 
 /// Operations above which an instruction gets an event of its own.
-const LONG: u64 = 1 << 22;
+const LONG: u64 = 1 << 24;
 /// The most instructions that go out together: a batch, and a last group past its end.
 const TOGETHER: usize = 192 + MOST_MEMBERS;
 /// How many instructions at the end of a run are kept back, as the group they are in may grow.
@@ -67,7 +67,10 @@ impl GpuEngine {
                 return Ok(true);
             }
             // An event on either side keeps what waits for its neighbours from waiting for it too.
-            let long = slow || run[0].cost().is_none_or(|cost| cost > LONG);
+            let guess = || {
+                Planned::of(&run[0]).map_or(u64::MAX, |kernel| (kernel.launch.range().len() as u64).saturating_mul(64))
+            };
+            let long = slow || run[0].cost().unwrap_or_else(guess) > LONG;
             if long {
                 self.issuer.stream.mark(self.issuer.issued)?;
             }

@@ -16,7 +16,6 @@ const FIRST_STEP: usize = 4;
 /// The cases that every batch kernel has. Each group then has two: its tiles, and its finish.
 #[derive(Clone, Copy, Debug)]
 enum Case {
-    Sync,
     Move,
     Arrive,
     Release,
@@ -31,34 +30,33 @@ pub fn entry(capacity: usize) -> String {
 
 /// The source of a batch kernel whose groups are `recipes`, in order.
 pub fn source(recipes: &[Recipe], lanes: u32) -> String {
-    let mut source = format!("#define SY_ROWS {MOST_ROWS}\n{}#define SY_FIRST_STEP {FIRST_STEP}\n", prelude(lanes));
-    for case in [Case::Sync, Case::Move, Case::Arrive, Case::Release, Case::End] {
+    let mut source = format!("#define SY_ROWS {MOST_ROWS}\n{}", prelude(lanes));
+    for case in [Case::Move, Case::Arrive, Case::Release, Case::End] {
         source += &format!("#define SY_{} {}\n", format!("{case:?}").to_uppercase(), case as u16);
     }
     let mut cases = String::new();
     for (number, recipe) in recipes.iter().enumerate() {
         source += &recipe.pieces(&format!("g{number}"));
-        let mut case = |case: usize, from: &str, call: String| {
-            let case = Case::FirstGroup as usize + 2 * number + case;
-            cases += &format!(
-                "        case {case}: {{\n            const g{number}_params p = *(const g{number}_params*){from};\n"
-            );
-            cases += &format!("            {call};\n            break;\n        }}\n");
+        let (case, parameters) = (Case::FirstGroup as usize + 2 * number, format!("*(const g{number}_params*)"));
+        // A single task's operand says how many more of its kind follow it, each a step of its own.
+        let run = match recipe.is_single() {
+            true => format!(
+                "at += operand * length;\n            if (thread == 0)\n                \
+                 for (u32 k = 0; k <= operand; k++) g{number}_tiles({parameters}(own + k * length))"
+            ),
+            false => format!("g{number}_tiles({parameters}own, block, blocks)"),
         };
-        if recipe.is_single() {
-            case(0, "own", format!("if (thread == 0) g{number}_tiles(p)"));
-        } else {
-            case(0, "own", format!("g{number}_tiles(p, block, blocks)"));
-        }
+        cases += &format!("        case {case}:\n            {run};\n            break;\n");
         if recipe.reduces() {
-            case(1, "(words + operand)", format!("g{number}_finish(p)"));
+            let finish = format!("g{number}_finish({parameters}(words + operand))");
+            cases += &format!("        case {}:\n            {finish};\n            break;\n", case + 1);
         }
     }
     source += &include_str!("batch.h").replace("SY_CASES\n", &cases);
     for capacity in CAPACITIES {
         source += &format!(
             "extern \"C\" __global__ void __launch_bounds__(SY_ROWS * SY_BLOCK) {}(const SY_CONSTANT sy_list<{capacity}> list) \
-             {{ sy_batch(list); }}\n",
+             {{ sy_walk(list.words); }}\n",
             entry(capacity)
         );
     }
@@ -68,7 +66,7 @@ pub fn source(recipes: &[Recipe], lanes: u32) -> String {
 /// Where a batch keeps its count of blocks and of stages, and where it says that it has finished.
 #[derive(Clone, Copy)]
 pub struct Control {
-    /// Two device words. The first is zero, and is left so.
+    /// Two cache lines of device memory. The first word is zero, and is left so.
     pub counters: *mut u32,
     /// A word of mapped host memory.
     pub flag: *mut u64,
@@ -81,6 +79,10 @@ pub struct List {
     pub words: Vec<u64>,
     /// The header of the last `arrive`, until its tail ends.
     arrival: Option<usize>,
+    /// The header of the first of the single tasks that end the list, if they are all of one group.
+    singles: Option<usize>,
+    /// The block's threads are to meet before the next step.
+    meets: bool,
     /// How many stages have ever ended, which is what the second counter holds.
     stages: u32,
 }
@@ -93,20 +95,27 @@ impl List {
     pub fn clear(&mut self) {
         self.words.clear();
         self.words.resize(FIRST_STEP, 0);
-        self.arrival = None;
+        (self.arrival, self.singles, self.meets) = (None, None, false);
     }
 
     #[inline]
     fn step(&mut self, case: usize, operand: usize, parameters: &[u64]) {
-        self.words.push((case | (1 + parameters.len()) << 16 | operand << 32) as u64);
+        let meets = usize::from(std::mem::take(&mut self.meets));
+        self.words.push((case | (1 + parameters.len()) << 16 | operand << 32 | meets << 48) as u64);
         self.words.extend(parameters);
+        self.singles = None;
     }
 
     /// Runs group `number`, and returns where its parameters begin.
     #[inline]
-    pub fn group(&mut self, number: usize, parameters: &[u64]) -> usize {
-        self.step(Case::FirstGroup as usize + 2 * number, 0, parameters);
-        self.words.len() - parameters.len()
+    pub fn group(&mut self, number: usize, is_single: bool, parameters: &[u64]) -> usize {
+        let case = Case::FirstGroup as usize + 2 * number;
+        let first = self.singles.filter(|&first| !self.meets && usize::from(self.words[first] as u16) == case);
+        first.inspect(|&first| self.words[first] += 1 << 32);
+        let header = self.words.len();
+        self.step(case, 0, parameters);
+        self.singles = is_single.then_some(first.unwrap_or(header));
+        header + 1
     }
 
     /// Ends the reductions of the group `number` whose parameters begin at `start`. For one block alone.
@@ -117,7 +126,7 @@ impl List {
     /// Has the threads of each block wait for each other.
     #[inline]
     pub fn sync(&mut self) {
-        self.step(Case::Sync as usize, 0, &[]);
+        self.meets = true;
     }
 
     /// Copies a contiguous span, or zeroes it. For one block alone.
@@ -128,34 +137,36 @@ impl List {
 
     /// Starts the tail of a stage.
     pub fn arrive(&mut self) {
-        self.arrival = Some(self.words.len());
+        (self.arrival, self.meets) = (Some(self.words.len()), true);
         self.step(Case::Arrive as usize, 0, &[]);
     }
 
-    fn end_tail(&mut self) {
-        if let Some(arrival) = self.arrival.take() {
-            self.words[arrival] |= (self.words.len() << 32) as u64;
-        }
+    /// Returns whether the tail did anything.
+    fn end_tail(&mut self) -> bool {
+        let arrival = self.arrival.take().expect("every stage has a tail");
+        self.words[arrival] |= (self.words.len() << 32) as u64;
+        self.meets = self.words.len() > arrival + 1;
+        self.meets
     }
 
     /// Ends the tail, and starts the next stage.
     pub fn release(&mut self) {
-        self.end_tail();
+        let has_stored = self.end_tail();
         self.stages = self.stages.wrapping_add(1);
-        self.step(Case::Release as usize, 0, &[self.stages.into()]);
+        self.step(Case::Release as usize, has_stored.into(), &[self.stages.into()]);
     }
 
-    /// Ends the last tail, which sets the flag to `count`. Returns the position in `CAPACITIES` of
-    /// the size to which the list is padded.
-    pub fn end(&mut self, control: Control, count: u64, writes_to_host: bool) -> usize {
-        self.end_tail();
-        self.step(Case::End as usize, writes_to_host.into(), &[]);
-        let addresses = [control.counters.addr(), control.counters.addr() + 4, control.flag.addr()];
+    /// Ends the last tail, which sets the flag to `count`. A list `is_one_tail` if that is all there is,
+    /// for one block. Returns the position in `CAPACITIES` of the size to which the list is padded.
+    pub fn end(&mut self, control: Control, count: u64, is_one_tail: bool, writes_to_host: bool) -> usize {
+        let has_stored = self.end_tail();
+        self.step(Case::End as usize, if writes_to_host { 2 } else { has_stored.into() }, &[]);
+        let start = FIRST_STEP + usize::from(is_one_tail);
         self.words[..FIRST_STEP].copy_from_slice(&[
-            addresses[0] as u64,
-            addresses[1] as u64,
-            addresses[2] as u64,
+            control.counters.addr() as u64,
+            control.flag.addr() as u64,
             count,
+            start as u64,
         ]);
         let size =
             CAPACITIES.iter().position(|&capacity| capacity >= self.words.len()).expect("the list was kept short");
