@@ -11,12 +11,9 @@ use std::time::{Duration, Instant};
 use crossbeam::utils::CachePadded;
 
 use super::Executor;
-use super::standby::{Lull, Standby, leave_the_lock_alone};
+use super::standby::{Lull, Pace, Standby};
 use crate::device::Role;
 use crate::plan::Instruction;
-
-/// So many submissions, this close together on average, are a burst.
-const BURST: (u64, Duration) = (8, Duration::from_micros(2));
 
 /// What threads read without the rank's lock.
 #[derive(Default)]
@@ -120,8 +117,7 @@ fn run_tasks(executor: &Executor, index: usize) {
     let mut finished = Vec::new();
     let mut state = executor.lock();
     let mut rested = false;
-    // The last serial that had been submitted when this thread looked, and when that changed.
-    let mut last = (state.dispatch.schedule.last_serial(), Instant::now());
+    let mut pace = Pace::new();
     loop {
         let queue = &mut state.dispatch.hosts;
         let Some(mut instruction) = queue.ready.pop_front() else {
@@ -145,13 +141,7 @@ fn run_tasks(executor: &Executor, index: usize) {
         queue.staff();
         let serial = state.dispatch.schedule.last_serial();
         drop(state);
-        if serial >= last.0 + BURST.0 {
-            let now = Instant::now();
-            if now - last.1 < BURST.1 * (serial - last.0).min(1000) as u32 {
-                leave_the_lock_alone();
-            }
-            last = (serial, now);
-        }
+        pace.keep(serial);
 
         // SAFETY: it was released, so what it follows has finished; a task only hands out addresses.
         unsafe { instruction.run_here() };

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use spin::mutex::SpinMutex;
 
 use super::executor::acquire;
-use super::standby::{Call, Lull, Standby, leave_the_lock_alone};
+use super::standby::{Call, Lull, Pace, Standby};
 use super::{AccountId, Dispatch, Executor, Target};
 use crate::device::{Device, DeviceKind, Engine, Role, Step, Tray};
 use crate::model::{Id, Result, Space};
@@ -38,6 +38,8 @@ pub struct Lane {
     /// A waiter has stepped it since the standby last looked.
     attended: AtomicBool,
     patience: AtomicUsize,
+    /// The rank's last serial when the lane's own thread last collected.
+    last_serial: AtomicU64,
     standby: Standby,
 }
 
@@ -63,6 +65,7 @@ impl Lane {
                 busy: AtomicBool::new(false),
                 attended: AtomicBool::new(false),
                 patience: AtomicUsize::new(0),
+                last_serial: AtomicU64::new(0),
                 standby: Standby::new(format!("syclet {name}"), duty),
             }
         })
@@ -122,7 +125,7 @@ impl Lane {
         }
         if is_filling && tray.ready.is_empty() {
             drop(driver);
-            leave_the_lock_alone();
+            Pace::pause();
         }
         step
     }
@@ -130,6 +133,9 @@ impl Lane {
     /// Moves the lane's new work to the tray. Its own thread leaves a packet that is still growing,
     /// and then this returns true.
     fn collect(&self, dispatch: &mut Dispatch, role: Role, tray: &mut Tray) -> bool {
+        if role == Role::Worker {
+            self.last_serial.store(dispatch.schedule.last_serial(), Relaxed);
+        }
         let slot = &mut dispatch.lanes.slots[self.index as usize];
         let growth = slot.open.and(slot.ready.back()).map(|packet| (packet.id.serial, packet.commands()));
         let is_filling =
@@ -153,8 +159,9 @@ impl Lane {
         if self.attended.swap(false, Relaxed) && call == Call::Armed {
             return self.busy.load(Acquire);
         }
-        let mut lull = Lull::default();
+        let (mut lull, mut pace) = (Lull::default(), Pace::new());
         loop {
+            pace.keep(self.last_serial.load(Relaxed));
             let mut fresh = Fresh::new();
             let step = self.step(executor, Role::Worker, &mut fresh);
             fresh.retain(|lane| lane.index != self.index);

@@ -167,9 +167,38 @@ impl Lull {
     }
 }
 
-/// Pauses a thread that is keeping up with a busy submitter. Taking each tiny piece as it comes would
-/// move the rank's lock and graph between their cores every time, which costs both far more.
-pub fn leave_the_lock_alone() {
-    let mut lull = Lull::default();
-    while lull.spin() < Duration::from_micros(15) {}
+/// Tells a thread that keeps up with a submitter when to stand back. Taking each tiny piece as it comes
+/// would move the rank's lock and graph between their cores every time, which costs both far more.
+pub struct Pace {
+    /// The serial of the last instruction at an earlier look, and when that was.
+    serial: u64,
+    time: Instant,
+}
+
+impl Pace {
+    /// So many instructions, this close together on average, are a burst.
+    const BURST: (u64, Duration) = (8, Duration::from_micros(3));
+    const PAUSE: Duration = Duration::from_micros(20);
+
+    pub fn new() -> Self {
+        Self { serial: 0, time: Instant::now() }
+    }
+
+    /// Pauses if a burst has led up to instruction `serial`. The caller holds no lock.
+    #[inline]
+    pub fn keep(&mut self, serial: u64) {
+        if serial >= self.serial + Self::BURST.0 {
+            let earlier = std::mem::replace(self, Self { serial, time: Instant::now() });
+            if earlier.serial > 0
+                && self.time - earlier.time < Self::BURST.1 * (serial - earlier.serial).min(100) as u32
+            {
+                Self::pause();
+            }
+        }
+    }
+
+    pub fn pause() {
+        let mut lull = Lull::default();
+        while lull.spin() < Self::PAUSE {}
+    }
 }

@@ -103,12 +103,6 @@ impl<'a> Stages<'a> {
         self.scattered = !first_thread_only;
     }
 
-    /// Whether what there is so far takes longer than launching the rest would. On an idle GPU that is
-    /// better than a cooperative launch, which starts later.
-    fn is_long(&self) -> bool {
-        !self.cooperative && self.tiles[0] >= 512
-    }
-
     fn needs_new_stage(&self, group: &Group<'a>) -> bool {
         self.in_tail
             || self.shared.len() + group.members.len() > MOST_SHARED
@@ -182,7 +176,7 @@ impl Batcher {
             stages.scratch_bytes += if reduces { group.scratch_bytes() } else { 0 };
             if parameters.len() >= room
                 || stages.scratch_bytes > Workspace::SCRATCH_BYTES
-                || (new_stage && (!stream.gpu.properties.cooperative || (is_idle && stages.is_long())))
+                || (new_stage && !stream.gpu.properties.cooperative)
             {
                 break;
             }

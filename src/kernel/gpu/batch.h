@@ -3,6 +3,10 @@
 // where the thread has stored nothing since its last; an acquiring load only drops the nearest cache.
 #if defined(__CUDACC_VER_MAJOR__) && __CUDA_ARCH__ >= 700
 #define SY_CONSTANT __grid_constant__
+SY_DEVICE const u64* sy_as_data(const u64* words) {
+    asm volatile("" : "+l"(words));
+    return words;
+}
 SY_DEVICE void sy_release() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 SY_DEVICE u32 sy_acquire(const u32* word) {
     u32 value;
@@ -16,6 +20,7 @@ SY_DEVICE u32 sy_count(u32* counter, u32 last) {
 }
 #else
 #define SY_CONSTANT
+SY_DEVICE const u64* sy_as_data(const u64* words) { return words; }
 SY_DEVICE void sy_release() { __threadfence(); }
 SY_DEVICE u32 sy_acquire(const u32* word) {
     const u32 value = *(const volatile u32*)word;
@@ -82,4 +87,19 @@ SY_DEVICE void sy_walk(const u64* words) {
 SY_CASES
         }
     }
+}
+
+// Parameters are slow to read for the first time, line by line, so the block fetches all at once.
+template <int WORDS> SY_DEVICE void sy_batch(const sy_list<WORDS>& list) {
+    static_assert(WORDS <= 2 * SY_BLOCK, "each thread fetches two words");
+    __shared__ u64 words[WORDS];
+    const u64* from = sy_as_data(list.words);
+    const u32 first = threadIdx.x, second = (threadIdx.x + SY_BLOCK) % WORDS;
+    if (threadIdx.y == 0 && first < WORDS) {
+        const u64 a = from[first], b = from[second];
+        words[first] = a;
+        if (WORDS > SY_BLOCK) words[second] = b;
+    }
+    __syncthreads();
+    sy_walk(words);
 }

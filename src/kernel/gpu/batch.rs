@@ -56,7 +56,7 @@ pub fn source(recipes: &[Recipe], lanes: u32) -> String {
     for capacity in CAPACITIES {
         source += &format!(
             "extern \"C\" __global__ void __launch_bounds__(SY_ROWS * SY_BLOCK) {}(const SY_CONSTANT sy_list<{capacity}> list) \
-             {{ sy_walk(list.words); }}\n",
+             {{ sy_batch(list); }}\n",
             entry(capacity)
         );
     }
