@@ -22,9 +22,24 @@ mod runtime;
 
 mod api;
 
+/// The manual's pages, so that their code is compiled and run.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/kernels.md")]
-mod kernels_manual {}
+mod manual {
+    #[doc = include_str!("../docs/buffers.md")]
+    mod buffers {}
+    #[doc = include_str!("../docs/errors.md")]
+    mod errors {}
+    #[doc = include_str!("../docs/first-pipeline.md")]
+    mod first_pipeline {}
+    #[doc = include_str!("../docs/inspecting.md")]
+    mod inspecting {}
+    #[doc = include_str!("../docs/kernels.md")]
+    mod kernels {}
+    #[doc = include_str!("../docs/ranks.md")]
+    mod ranks {}
+    #[doc = include_str!("../docs/settings.md")]
+    mod settings {}
+}
 
 pub use api::{Accessor, Buffer, Buffer2, Buffer3, Command, Event, Graph, Handler, HostRead, HostWrite, Queue, Task};
 pub use api::{Communicator, Counts, Remote, Transport, Window, World};

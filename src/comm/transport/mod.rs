@@ -19,6 +19,7 @@ pub struct Endpoint {
     /// How many ranks, this one included, may run on its cores.
     pub sharers: usize,
     /// Whether the transport takes GPU pointers, if it can tell.
+    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI has an answer"))]
     pub gpu_aware: Option<bool>,
     /// Ends every rank at once.
     pub abort: fn() -> !,
