@@ -4,7 +4,7 @@
 //! in its cache, and then takes from the others'. Whoever finishes the last tile of a stage owns the
 //! job until it opens the next.
 
-use std::cell::{RefCell, UnsafeCell};
+use std::cell::UnsafeCell;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
@@ -19,7 +19,7 @@ use crate::model::{Id, Optimisations};
 use crate::plan::{Instruction, Planned};
 
 /// Operations that a thread takes on at a time, at most.
-const COST_PER_CLAIM: u64 = 1 << 18;
+const COST_PER_CLAIM: u64 = 1 << 19;
 /// Operations for each thread after which finished members are published.
 const COST_PER_PUBLICATION: u64 = 1 << 20;
 
@@ -63,10 +63,6 @@ unsafe impl Sync for Job {}
 
 /// Proof that this thread owns the job, having finished the last tile of this stage.
 pub struct Ended(usize);
-
-thread_local! {
-    static ROOM: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) };
-}
 
 impl Job {
     /// Sets the job up for released instructions in host memory, on up to `width` threads.
@@ -193,10 +189,7 @@ impl Job {
                 let member =
                     |index: usize| unsafe { &*self.members[index].get() }.as_ref().expect("it is still to run");
                 // SAFETY: the stage is open, and the claim gave these tiles to this thread alone.
-                let run =
-                    |room: &mut Vec<Line>| unsafe { shared.stage.run(tiles.clone(), member, self.scratch(), room) };
-                // A thread that waits while it ends has lost its own room.
-                ROOM.try_with(|room| run(&mut room.borrow_mut())).unwrap_or_else(|_| run(&mut Vec::new()));
+                unsafe { shared.stage.run(tiles, member, self.scratch()) };
             }
         }
         (done > 0 && shared.unfinished.fetch_sub(done, AcqRel) == done).then_some(Ended(stage))
@@ -206,10 +199,10 @@ impl Job {
     #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
     pub fn end_stage(&self, &Ended(stage): &Ended, finished: &mut Vec<Box<Instruction>>) -> bool {
         let Shared { stage: ended, publishes, .. } = &self.stages[stage];
-        for part in &ended.parts {
+        for &member in &ended.members {
             // SAFETY: this thread owns the job, and every tile of the stage has run.
             unsafe {
-                (*self.members[part.member].get())
+                (*self.members[usize::from(member)].get())
                     .as_mut()
                     .expect("it has just run")
                     .finish(ended.phase, self.scratch())

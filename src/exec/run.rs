@@ -17,7 +17,8 @@ use crate::plan::{Deferral, Instruction, MOST_MEMBERS, Planned};
 pub const MOST_IN_RUN: usize = 64;
 /// Operations that make it worth calling one more thread.
 const COST_PER_THREAD: u64 = 1 << 14;
-/// Below this many items the arrays are in cache, and deferring work gains nothing.
+
+/// Below this many items the arrays are in the last cache, and deferring work costs more than it saves.
 const DEFERRED_ITEMS: usize = 1 << 21;
 
 /// Which instructions of a run go through their tiles together, by their positions.

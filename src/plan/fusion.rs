@@ -72,12 +72,12 @@ impl<'a> Planned<'a> {
         })
     }
 
-    /// Whether a stretch of other memory can serve for its own elements, some items at a time.
+    /// Whether other memory can serve for its own elements, a stretch of a row at a time.
     pub fn can_use_stand_ins(&self) -> bool {
         let Self { instruction, launch } = self;
         let fits =
             |access: &Access| !access.measured && instruction.bindings[launch.slot(access)].region == launch.range();
-        launch.program().dimensions == 1
+        launch.range().extent()[2] >= 256
             && launch.program().accesses.iter().all(|access| access.pattern != Pattern::Own || fits(access))
     }
 

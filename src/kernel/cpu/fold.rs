@@ -144,9 +144,17 @@ impl Launch {
         }
     }
 
+    /// Sets to the identity the lanes of a tile that the range uses.
+    #[inline(always)]
+    pub(super) unsafe fn clear_lanes(&self, lanes: *mut u8, partials: *mut u8) {
+        let items = self.range.len();
+        // SAFETY: the caller has the lanes of a tile.
+        unsafe { self.step(Tiling::of(items), lanes, partials, |_, _| Step::Clear(0..items.min(LANES))) }
+    }
+
     /// Folds the first `used` lanes of a tile into its partial results.
     #[inline(always)]
-    unsafe fn halve(&self, tiling: Tiling, tile: usize, used: usize, lanes: *mut u8, partials: *mut u8) {
+    pub(super) unsafe fn halve(&self, tiling: Tiling, tile: usize, used: usize, lanes: *mut u8, partials: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe {
             self.step(tiling, lanes, partials, |folder, all| Step::Halve { used, result: all.add(tile * folder.size) })
@@ -159,7 +167,7 @@ impl Launch {
         let tiling = Tiling::of(items);
         with_memory(self.lane_bytes(), |lanes| {
             // SAFETY: these are the lanes of a tile. Each halving leaves them cleared again.
-            unsafe { self.step(tiling, lanes, partials, |_, _| Step::Clear(0..items.min(LANES))) };
+            unsafe { self.clear_lanes(lanes, partials) };
             for tile in tiles {
                 let part = tile * tiling.tile_items()..items.min((tile + 1) * tiling.tile_items());
                 let used = part.len().min(LANES);

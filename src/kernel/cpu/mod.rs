@@ -3,6 +3,7 @@
 //! Invariant: however the tiles are shared out, each lane of the reduction tree folds its items in order.
 
 mod fold;
+pub(crate) mod fused;
 mod isa;
 mod lanes;
 mod loops;
@@ -114,50 +115,6 @@ impl Launch {
         tiles: Range<usize>,
         scratch: *mut u8,
     ) -> Result<(), Fault> {
-        // SAFETY: the caller's promise.
-        unsafe { self.run_part(bindings, None, phase, tiles, scratch) }
-    }
-
-    /// Like [`Self::run_tiles`], but leaves the outputs in the caches for a kernel that follows.
-    ///
-    /// # Safety
-    /// As for [`Self::run_tiles`].
-    pub unsafe fn run_tiles_cached(
-        &self,
-        bindings: &[Binding],
-        phase: usize,
-        tiles: Range<usize>,
-        scratch: *mut u8,
-    ) -> Result<(), Fault> {
-        // SAFETY: the caller's promise.
-        unsafe { self.run_part(bindings, Some(bindings), phase, tiles, scratch) }
-    }
-
-    /// Like [`Self::run_tiles_cached`], but on `stand_ins`.
-    ///
-    /// # Safety
-    /// As for [`Self::run_tiles`]. The stand-ins are the bindings, except that an accessor of
-    /// [`Pattern::Own`](super::Pattern::Own) that is not measured may be other memory that covers these tiles' items.
-    pub unsafe fn run_tiles_on(
-        &self,
-        bindings: &[Binding],
-        stand_ins: &[Binding],
-        tiles: Range<usize>,
-        scratch: *mut u8,
-    ) -> Result<(), Fault> {
-        // SAFETY: the caller's promise.
-        unsafe { self.run_part(bindings, Some(stand_ins), 0, tiles, scratch) }
-    }
-
-    /// Streams only where there are no `stand_ins`.
-    unsafe fn run_part(
-        &self,
-        bindings: &[Binding],
-        stand_ins: Option<&[Binding]>,
-        phase: usize,
-        tiles: Range<usize>,
-        scratch: *mut u8,
-    ) -> Result<(), Fault> {
         let items = self.range.len();
         let tile_items = tile_items(items);
         let part = tiles.start * tile_items..items.min(tiles.end * tile_items);
@@ -166,8 +123,7 @@ impl Launch {
             if self.program.kind == Kind::Scan {
                 return self.scan_pass(bindings, if phase == 0 { Pass::Totals } else { Pass::Results }, tiles, scratch);
             }
-            let runner = Runner::new(self, bindings, stand_ins.is_none());
-            let runner = stand_ins.map_or(runner, |stand_ins| runner.on(stand_ins));
+            let runner = Runner::new(self, bindings, true);
             if !self.program.reduces() {
                 runner.run(part, std::ptr::dangling_mut());
             } else if tile_items < LANES {

@@ -1,0 +1,197 @@
+//! Runs several launches over the same items, a short stretch at a time, so that each finds the last
+//! one's elements in the nearest cache.
+//!
+//! Only the first to touch an array would miss, and memory would idle while the others compute. So the
+//! next stretch is fetched, a little after each launch, while this one is worked on.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::runner::Runner;
+use super::{stream, with_memory};
+use crate::kernel::fault::Fault;
+use crate::kernel::launch::Launch;
+use crate::kernel::tiling::{LANES, Tiling};
+use crate::model::{Binding, Region};
+
+/// The most bytes of one array in a stretch. Streaming stores hold up the loads behind them, so where
+/// there are stand-ins it is half as long.
+const STRETCH_BYTES: usize = 8192;
+
+/// One of the launches.
+pub struct Part<'a> {
+    pub launch: &'a Launch,
+    pub bindings: &'a [Binding],
+    pub scratch: *mut u8,
+    /// Whether it is still to run. It is not if it has faulted.
+    pub is_live: bool,
+}
+
+/// An array that the items walk through.
+#[derive(Clone, Debug)]
+pub struct Array {
+    /// The parts and slots that use it. The first is the first to do so.
+    pub users: SmallVec<[(usize, usize); 4]>,
+    /// How far beyond its own index an item reaches on each axis.
+    pub lead: [isize; 3],
+    pub route: Route,
+}
+
+/// How an array's elements get to the launches, and back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// They work on the array itself.
+    Direct,
+    /// They work on a stand-in, for each item's own element. It may start with the array's values, and
+    /// may be streamed to the array in the end.
+    StandIn { loaded: bool, stored: bool },
+}
+
+struct Running<'a> {
+    runner: Runner<'a>,
+    /// The bindings with stand-ins, if it has any.
+    changed: SmallVec<[Binding; 4]>,
+    lanes: *mut u8,
+}
+
+/// Runs `tiles` of `parts`, which have one shape of range, and at least 256 items to a tile.
+///
+/// # Safety
+/// As for [`Launch::run_tiles`], for each part. No item of one uses what another item of another writes.
+/// The users of a stand-in use only their own elements there, and do not measure it.
+pub unsafe fn run(
+    parts: &mut [Part<'_>],
+    arrays: &[Array],
+    tiles: Range<usize>,
+    mut faulted: impl FnMut(usize, Fault),
+) {
+    let range = parts[0].launch.range;
+    let (tiling, columns) = (Tiling::of(range.len()), range.extent()[2]);
+    let binding_of = |parts: &[Part<'_>], array: &Array| parts[array.users[0].0].bindings[array.users[0].1];
+    let size = arrays.iter().map(|array| binding_of(parts, array).size).fold(1, usize::max);
+    let has_stand_ins = arrays.iter().any(|array| array.route != Route::Direct);
+    let most = (STRETCH_BYTES / size / (1 + usize::from(has_stand_ins))).next_power_of_two().max(64);
+    // A line apart from a power of two, so that stand-ins do not compete for cache sets.
+    let room = if has_stand_ins { (most * size).next_multiple_of(64) + 64 } else { 0 };
+    let lane_bytes: usize = parts.iter().map(|part| part.launch.lane_bytes()).sum();
+
+    with_memory(arrays.len() * room + lane_bytes, |memory| {
+        let mut lanes = memory.wrapping_add(arrays.len() * room);
+        let mut running = SmallVec::<[Running; 16]>::new();
+        for (number, Part { launch, bindings, scratch, .. }) in parts.iter().enumerate() {
+            let stands_in =
+                |array: &Array| array.route != Route::Direct && array.users.iter().any(|user| user.0 == number);
+            let changed = SmallVec::from_slice(if arrays.iter().any(stands_in) { bindings } else { &[] });
+            // SAFETY: the caller's promise; these lanes are this part's.
+            unsafe {
+                running.push(Running { runner: Runner::new(launch, bindings, false), changed, lanes });
+                launch.clear_lanes(lanes, *scratch);
+            }
+            lanes = lanes.wrapping_add(launch.lane_bytes());
+        }
+        let sources: SmallVec<[Binding; 8]> = arrays.iter().map(|array| binding_of(parts, array)).collect();
+        // The address in `array` for the item at `position`, moved by `lead`.
+        let address = |running: &[Running], array: usize, position: usize, lead: [isize; 3]| {
+            let (Binding { base, stride, size, .. }, index) =
+                (sources[array], running[arrays[array].users[0].0].runner.index(position));
+            let terms = [stride[0], stride[1], 1].into_iter().zip(index).zip(lead);
+            let offset = terms.fold(0usize, |sum, ((stride, at), lead)| {
+                sum.wrapping_add(at.wrapping_add_signed(lead).wrapping_mul(stride))
+            });
+            base.wrapping_add(offset.wrapping_mul(size))
+        };
+
+        for tile in tiles {
+            let tile_items = tile * tiling.tile_items()..range.len().min((tile + 1) * tiling.tile_items());
+            let mut start = tile_items.start;
+            while start < tile_items.end {
+                let row_end =
+                    if has_stand_ins && columns < range.len() { (start / columns + 1) * columns } else { usize::MAX };
+                let items = start..tile_items.end.min(start + most).min(row_end);
+                start = items.end;
+
+                // Where the next stretch of each array starts, and how many lines to fetch before each launch.
+                let mut wanted = SmallVec::<[(*const u8, usize); 8]>::new();
+                for (number, array) in arrays.iter().enumerate() {
+                    let (place, bytes) = (memory.wrapping_add(number * room), items.len() * sources[number].size);
+                    if !matches!(array.route, Route::StandIn { loaded: false, .. }) {
+                        wanted.push((
+                            address(&running, number, items.end, array.lead),
+                            bytes.div_ceil(64).div_ceil(parts.len()),
+                        ));
+                    }
+                    let Route::StandIn { loaded, .. } = array.route else { continue };
+                    for &(part, slot) in &array.users {
+                        let first = running[part].runner.index(items.start);
+                        let binding = &mut running[part].changed[slot];
+                        binding.region =
+                            Region { start: first, end: [first[0] + 1, first[1] + 1, first[2] + items.len()] };
+                        binding.base = place.wrapping_sub(binding.offset(first) * binding.size);
+                    }
+                    if loaded {
+                        // SAFETY: these items' elements are this thread's, and the stand-in has room for them.
+                        unsafe {
+                            place.copy_from_nonoverlapping(address(&running, number, items.start, [0; 3]), bytes)
+                        };
+                    }
+                }
+
+                for (number, (part, Running { runner, changed, lanes })) in parts.iter_mut().zip(&running).enumerate() {
+                    for &(first, lines) in &wanted {
+                        (lines * number..lines * (number + 1)).for_each(|line| prefetch(first.wrapping_add(64 * line)));
+                    }
+                    // SAFETY: the caller's promise. A stand-in holds the elements of these items.
+                    let run = || unsafe {
+                        if changed.is_empty() {
+                            runner.run(items.clone(), *lanes)
+                        } else {
+                            runner.on(changed).run(items.clone(), *lanes)
+                        }
+                    };
+                    if part.is_live
+                        && let Err(fault) = part.launch.catching(part.bindings, run)
+                    {
+                        part.is_live = false;
+                        faulted(number, fault);
+                    }
+                }
+
+                for (number, _) in arrays
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, array)| matches!(array.route, Route::StandIn { stored: true, .. }))
+                {
+                    let (to, bytes) =
+                        (address(&running, number, items.start, [0; 3]), items.len() * sources[number].size);
+                    // SAFETY: as for the load; the fence below follows.
+                    unsafe { stream::store(to, memory.add(number * room), bytes) };
+                }
+            }
+            for (number, (part, Running { lanes, .. })) in parts.iter_mut().zip(&running).enumerate() {
+                // SAFETY: the tile's items have all been folded into these lanes.
+                let halve =
+                    || unsafe { part.launch.halve(tiling, tile, tile_items.len().min(LANES), *lanes, part.scratch) };
+                if part.is_live
+                    && let Err(fault) = part.launch.catching(part.bindings, halve)
+                {
+                    part.is_live = false;
+                    faulted(number, fault);
+                }
+            }
+        }
+        stream::fence();
+    });
+}
+
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch touches nothing, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
