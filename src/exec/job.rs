@@ -73,7 +73,9 @@ impl Job {
         width: usize,
     ) {
         let Self { members, stages, stretches, scratch, .. } = self;
-        (members.clear(), stages.clear(), stretches.clear());
+        members.clear();
+        stages.clear();
+        stretches.clear();
         let mut lines = 0;
         for instruction in instructions {
             let whole = Split { phases: 1, tiles: 1, tile_items: 1, scratch_bytes: 0 };

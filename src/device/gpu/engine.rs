@@ -51,7 +51,7 @@ impl GpuEngine {
         if role == Role::Worker && !holds && !run.is_empty() {
             self.batching = false;
         }
-        while !run.is_empty() && !(holds && run.len() < self.enough()) && self.in_flight.len() + TOGETHER <= IN_FLIGHT {
+        while run.len() >= if holds { self.enough() } else { 1 } && self.in_flight.len() + TOGETHER <= IN_FLIGHT {
             self.issuer.stream.gpu.make_current()?;
             let most = (run.len() - if holds { KEPT } else { 0 }).min(TOGETHER - MOST_MEMBERS);
             let taken = self.issuer.issue_together(run, most, self.in_flight.is_empty());
