@@ -233,14 +233,17 @@ fn device_memory_levels_off_while_buffers_are_sent_and_dropped() {
 }
 
 #[test]
-#[ignore = "moves 64 GiB"]
+#[ignore = "moves 64 GiB, and measures the whole process"]
 fn a_thousand_buffers_of_64_mib_are_sent_and_dropped_in_little_memory() {
-    let outcomes = worlds(&[2], |world| stream(world, &Queue::for_rank(world)?, 1000, 8 << 20));
-    outcomes.into_iter().for_each(|outcome| outcome.unwrap());
+    // The sender is late, so that the receiver's submits run far ahead.
+    let late_stream = |world: &World| {
+        std::thread::sleep(Duration::from_millis(if world.rank() == 0 { 500 } else { 0 }));
+        stream(world, &Queue::for_rank(world)?, 1000, 8 << 20)
+    };
+    worlds(&[2], late_stream).into_iter().for_each(|outcome| outcome.unwrap());
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let peak_kib =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<usize>().ok());
-    assert!(peak_kib.unwrap() < 4 << 20, "{peak_kib:?} KiB");
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
+    assert!(peak.is_some_and(|kib: usize| kib < 3 << 20), "{peak:?} KiB");
 }
 
 #[test]

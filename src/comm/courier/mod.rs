@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use slab::Slab;
 
 use self::send::Queued;
-use super::data::{Scratch, Ticket};
+use super::data::{Data, Scratch, Ticket};
 use super::flow::Flow;
 use super::mailroom::{Arrival, Payload, Shelf, Wanted};
 use super::packet::{Offer, Purpose};
@@ -50,6 +50,8 @@ pub struct Courier {
     queued: VecDeque<Queued>,
     /// By tag. The token is there until the source is released.
     outgoing: Slab<(Outgoing, Option<usize>)>,
+    /// Offers that have met their receives and have not been cleared, with their destinations.
+    unanswered: Vec<(Offer, Data, Done)>,
     incoming: Vec<(Incoming, Done)>,
     /// Small messages on their way from scratch memory to a device.
     uploads: Vec<(Ticket, Scratch, Done)>,
@@ -73,8 +75,8 @@ impl Done {
 
 impl Courier {
     pub fn new(wire: Wire) -> Self {
-        let (failure, done, wanted, arrived, queued, outgoing, incoming, uploads, unwanted, diverted) =
-            Default::default();
+        let (failure, done, wanted, arrived, queued, outgoing) = Default::default();
+        let (unanswered, incoming, uploads, unwanted, diverted) = Default::default();
         let (flows, left) = (vec![Flow::default(); wire.size], vec![false; wire.size]);
         Self {
             wire,
@@ -85,6 +87,7 @@ impl Courier {
             arrived,
             queued,
             outgoing,
+            unanswered,
             incoming,
             uploads,
             unwanted,
@@ -161,6 +164,7 @@ impl Courier {
     #[inline]
     pub fn is_moving(&self) -> bool {
         !(self.queued.is_empty() && self.incoming.is_empty() && self.uploads.is_empty() && self.unwanted.is_empty())
+            || !self.unanswered.is_empty()
             || self.outgoing.iter().any(|(_, (outgoing, _))| outgoing.cleared)
     }
 
@@ -168,7 +172,7 @@ impl Courier {
     pub fn holds_data(&self) -> bool {
         self.outgoing.iter().any(|(_, (_, token))| token.is_some())
             || self.incoming.iter().any(|(_, done)| done.token != NOBODY)
-            || !(self.queued.is_empty() && self.uploads.is_empty())
+            || !(self.queued.is_empty() && self.uploads.is_empty() && self.unanswered.is_empty())
     }
 
     pub fn all_have_left(&self) -> bool {

@@ -84,18 +84,8 @@ impl Courier {
             self.wire.post(peer, Header::notice(Purpose::Receipt, load.into()), &[])?;
         }
         match *payload {
-            Payload::Offer(offer) => {
-                // SAFETY: the promise made to `receive`; `done` keeps any scratch memory.
-                let mut incoming = unsafe { Incoming::new(peer, offer, to) };
-                if offer.relayed == 0 || self.diverted.contains(&(peer, offer.tag)) {
-                    incoming.listen(&mut self.wire)?;
-                    self.diverted.remove(&(peer, offer.tag));
-                }
-                self.incoming.push((incoming, done));
-                let cleared = self.wire.post(peer, Header::notice(Purpose::Clear, offer.tag), &[]);
-                self.note(cleared);
-            }
-            // SAFETY: as above. The packet is only read, by copies within the host, which finish at once.
+            Payload::Offer(offer) => self.unanswered.push((offer, to, done)),
+            // SAFETY: the promise made to `receive`. The packet is only read, by copies within the host, which finish at once.
             Payload::Bytes(bytes, _) => unsafe {
                 let packet = Data::host(bytes.as_ptr().cast_mut(), bytes.len());
                 if to.device.is_none() {
@@ -109,6 +99,32 @@ impl Courier {
             },
         }
         Ok(())
+    }
+
+    /// Clears the offers that have met their receives, unless `behind` says that the rank should
+    /// first use what it has received. Says whether it cleared any.
+    #[inline]
+    pub fn answer(&mut self, behind: impl FnOnce() -> bool) -> bool {
+        if self.unanswered.is_empty() || (self.failure.is_none() && behind()) {
+            return false;
+        }
+        for (offer, to, done) in std::mem::take(&mut self.unanswered) {
+            let lane = (done.peer, offer.tag);
+            // SAFETY: the promise made to `receive`; `done` keeps any scratch memory.
+            let mut incoming = unsafe { Incoming::new(done.peer, offer, to) };
+            let listens = offer.relayed == 0 || self.diverted.contains(&lane);
+            let listening = if listens { incoming.listen(&mut self.wire) } else { Ok(()) };
+            if self.note(listening).is_some() {
+                self.diverted.remove(&lane);
+                let cleared = self.wire.post(done.peer, Header::notice(Purpose::Clear, offer.tag), &[]);
+                self.note(cleared);
+                self.incoming.push((incoming, done));
+            } else if done.token != NOBODY {
+                self.unwanted.push((done.peer, offer));
+                self.done.push_back(done);
+            }
+        }
+        true
     }
 
     /// Takes in a `Relayed`.
@@ -141,6 +157,7 @@ impl Courier {
         let over = self.incoming.extract_if(.., |(incoming, _)| incoming.is_over());
         done.extend(over.map(|(_, done)| done).filter(|done| done.token != NOBODY));
         if self.incoming.is_empty()
+            && self.unanswered.is_empty()
             && let Some((peer, offer)) = self.unwanted.pop()
         {
             self.land(peer, NOBODY, None, &Payload::Offer(offer))?;

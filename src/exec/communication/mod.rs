@@ -21,6 +21,9 @@ use crate::device::{Engine, Role, Step, Tray};
 use crate::model::{Error, ErrorKind, Id};
 use crate::plan::Instruction;
 
+/// Bytes of dropped buffers above which large messages wait for the kernels that will free some.
+const PILE: usize = 256 << 20;
+
 struct Desk {
     engine: comm::Engine<Box<Instruction>>,
     communicators: Communicators,
@@ -114,6 +117,15 @@ impl Switchboard {
 }
 
 impl Shared {
+    /// Whether dropped buffers are piling up behind the CPU's kernels. A submitter that ran ahead of a
+    /// late peer has left receives whose memory is committed only as it is filled.
+    fn is_behind(&self) -> bool {
+        self.executor.upgrade().is_some_and(|executor| {
+            let state = executor.lock();
+            state.planner.orphaned_bytes() > PILE && state.dispatch.pool.is_busy()
+        })
+    }
+
     #[inline]
     fn at_desk<R>(&self, work: impl FnOnce(&mut Desk) -> R) -> Option<R> {
         self.desk.lock().as_mut().map(work)
@@ -157,7 +169,7 @@ impl Desk {
             }
         }
 
-        let mut step = self.engine.step(|| shared.executor.upgrade()?.stuck(shared.thread));
+        let mut step = self.engine.step(|| shared.is_behind(), || shared.executor.upgrade()?.stuck(shared.thread));
         for (mut instruction, result) in self.engine.finished.drain(..) {
             // The world's failure names its first cause, which is seldom this command.
             instruction.failure = instruction.failure.take().or(result.err());
