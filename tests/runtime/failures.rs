@@ -120,3 +120,29 @@ fn dropping_a_queue_finishes_its_work_and_prints_the_failures_that_nobody_saw() 
     let printed = String::from_utf8(child(name, &[]).stderr).unwrap();
     assert!(printed.contains("overlooked") && !printed.contains("seen"), "{printed}");
 }
+
+#[test]
+fn an_event_keeps_its_failure_while_another_thread_waits_on_the_queue() -> Result<()> {
+    let (queue, table, done) = (Queue::on(&Device::cpu())?, Buffer::from([1usize]), AtomicBool::new(false));
+    let fault = || {
+        let (table, out) = (&table, Buffer::new(1));
+        queue.submit(|h| {
+            let (table, mut out) = (h.read(table), h.write(&out));
+            h.single_task(kernel!(move || out[0] = table[table[0]]))
+        })
+    };
+    let lost = with_deadline(|| {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    _ = queue.wait()
+                }
+            });
+            let lost = (0..20_000).filter(|_| fault().is_ok_and(|event| event.wait().is_ok())).count();
+            done.store(true, Ordering::Relaxed);
+            lost
+        })
+    });
+    assert_eq!(lost, 0);
+    Ok(())
+}

@@ -69,3 +69,22 @@ fn a_guard_on_a_tile_is_indexed_by_row_and_column() {
         Ok(())
     });
 }
+
+#[test]
+fn of_two_threads_that_each_want_the_others_guard_one_gets_an_error() {
+    let ([a, b], both_hold) = (["a", "b"].map(|name| Buffer::<u64>::new(1).named(name)), std::sync::Barrier::new(2));
+    let cross = |own: &Buffer<u64>, other: &Buffer<u64>| {
+        let _held = own.host_write()?;
+        both_hold.wait();
+        other.to_vec()
+    };
+    let mut outcomes = crate::support::with_deadline(|| {
+        std::thread::scope(|scope| {
+            [scope.spawn(|| cross(&a, &b)), scope.spawn(|| cross(&b, &a))].map(|t| t.join().unwrap())
+        })
+    });
+    outcomes.sort_by_key(Result::is_ok);
+    let [refused, served] = outcomes;
+    assert_fails(refused, &["deadlock", "to_vec at", "host_write at"]);
+    assert_eq!(served.unwrap(), [0]);
+}

@@ -5,6 +5,7 @@ mod buffers;
 mod failures;
 mod graph;
 mod guards;
+mod lifetimes;
 mod load;
 mod optimisations;
 mod replay;
@@ -21,6 +22,14 @@ fn bump(queue: &Queue, buffer: &Buffer<u64>) -> Result<Event> {
     queue.submit(|h| {
         let mut x = h.read_write(buffer);
         h.parallel_for(buffer.len(), kernel!(move |i| x[i] = x[i].wrapping_mul(2).wrapping_add(1))).named("bump")
+    })
+}
+
+/// Submits `to = 3 to + from` as a single task.
+fn add(queue: &Queue, to: &Buffer<u64>, from: &Buffer<u64>) -> Result<Event> {
+    queue.submit(|h| {
+        let (mut x, y) = (h.read_write(to), h.read(from));
+        h.single_task(kernel!(move || x[0] = x[0].wrapping_mul(3).wrapping_add(y[0])))
     })
 }
 

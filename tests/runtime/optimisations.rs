@@ -3,6 +3,7 @@
 use syclet::prelude::*;
 use syclet::{Counters, Optimisations, Result};
 
+use crate::add;
 use crate::support::{assert_fails, gpu, on_each_device, with_deadline};
 
 /// Repeats `round` until `happened` says so of the counts that a round added.
@@ -36,13 +37,6 @@ fn gate<T: Element>(queue: &Queue, buffer: &Buffer<T>) -> Result<std::sync::mpsc
         h.native_task(move |_| opened.recv().or(Ok(())))
     })?;
     Ok(gate)
-}
-
-fn add(queue: &Queue, to: &Buffer<u64>, from: &Buffer<u64>) -> Result<Event> {
-    queue.submit(|h| {
-        let (mut x, y) = (h.read_write(to), h.read(from));
-        h.single_task(kernel!(move || x[0] = x[0].wrapping_mul(3).wrapping_add(y[0])))
-    })
 }
 
 #[test]

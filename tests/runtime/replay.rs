@@ -125,3 +125,20 @@ fn communication_is_replayed_too() -> Result<()> {
         })
     })
 }
+
+#[test]
+fn a_graph_that_communicates_submits_nothing_once_its_world_has_ended() -> Result<()> {
+    let (own, kept) = (Buffer::from([1u64]), std::sync::OnceLock::new());
+    with_deadline(|| {
+        World::run(1, |world| {
+            let graph = Queue::for_rank(world)?.record(|q| {
+                bump(q, &own)?;
+                q.submit(|h| h.all_reduce_in_place(world, Sum, h.read_write(&own)))
+            })?;
+            kept.get_or_init(|| graph).launch().map(drop)
+        })
+    })?;
+    assert_fails(kept.get().unwrap().launch(), &["inside its world"]);
+    assert_eq!(own.to_vec()?, [3]);
+    Ok(())
+}

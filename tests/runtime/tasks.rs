@@ -180,3 +180,20 @@ fn device_memory_is_never_lent_as_a_slice() {
         Ok(())
     });
 }
+
+#[test]
+fn submitting_behind_a_blocked_task_goes_on_although_other_commands_keep_finishing() {
+    on_each_device(|queue| {
+        let (blocked, free) = (Buffer::<u64>::new(1), Buffer::<u64>::new(1));
+        let gate = hold_up(queue, &blocked)?;
+        (0..5000).try_for_each(|_| bump(queue, &blocked).map(drop))?;
+        // If each of these made the next submit wait for room again, they would pass the deadline.
+        for _ in 0..3000 {
+            bump(queue, &blocked)?;
+            free.host_write()?[0] += 1;
+        }
+        drop(gate);
+        assert_eq!((blocked.to_vec()?, free.to_vec()?), (vec![u64::MAX], vec![3000]));
+        Ok(())
+    });
+}
