@@ -1,6 +1,7 @@
 //! The IR under construction, which belongs to the thread that runs a twin.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::Handle;
@@ -29,18 +30,19 @@ pub(in crate::kernel) struct Recorder {
 }
 
 thread_local! {
-    static RECORDER: RefCell<Recorder> = RefCell::default();
+    /// Empty outside `record`. Having no destructor, it still serves those of other variables.
+    static RECORDER: RefCell<ManuallyDrop<Recorder>> = RefCell::default();
 }
 
 pub(in crate::kernel) fn with<R>(f: impl FnOnce(&mut Recorder) -> R) -> R {
-    RECORDER.with_borrow_mut(f)
+    RECORDER.with_borrow_mut(|recorder| f(recorder))
 }
 
 /// Runs `twin` and returns what it did, or why no device can do that.
 pub(in crate::kernel) fn record(twin: &mut dyn FnMut()) -> Result<Ir, &'static str> {
-    let interrupted = RECORDER.take();
+    let interrupted = with(std::mem::take);
     let outcome = catch_unwind(AssertUnwindSafe(twin));
-    let ir = RECORDER.replace(interrupted).ir;
+    let ir = with(|recorder| std::mem::replace(recorder, interrupted)).ir;
     match outcome.map_err(|payload| payload.downcast::<Refusal>()) {
         Ok(()) => Ok(ir),
         Err(Ok(refusal)) => Err(refusal.0),
