@@ -24,14 +24,14 @@ impl Event {
     pub(super) const RECORDED: Self = Self(Commands::Recorded);
 
     #[inline]
-    pub(super) fn of_one(ticket: &Arc<Ticket>, id: Option<Id>) -> Self {
-        Self(id.map_or(Commands::Done, |id| Commands::One(ticket.clone(), id)))
+    pub(super) fn of_one(pending: Option<(Arc<Ticket>, Id)>) -> Self {
+        Self(pending.map_or(Commands::Done, |(ticket, id)| Commands::One(ticket, id)))
     }
 
-    pub(super) fn of_all(ticket: &Arc<Ticket>, ids: Vec<Id>) -> Self {
+    pub(super) fn of_all(ticket: Arc<Ticket>, ids: Vec<Id>) -> Self {
         match ids[..] {
-            [] | [_] => Self::of_one(ticket, ids.first().copied()),
-            _ => Self(Commands::Several(ticket.clone(), ids.into())),
+            [] | [_] => Self::of_one(ids.first().map(|&id| (ticket, id))),
+            _ => Self(Commands::Several(ticket, ids.into())),
         }
     }
 

@@ -77,9 +77,9 @@ impl Graph {
     /// As for [`Queue::submit`]. If a guard is in the way or memory cannot be had, none is submitted.
     pub fn launch(&self) -> Result<Event> {
         let (commands, is_new) = &mut *self.commands.lock();
-        let ids = self.queue.launch(commands, *is_new)?;
+        let (ticket, ids) = self.queue.launch(commands, *is_new)?;
         *is_new = false;
-        Ok(Event::of_all(&self.queue.ticket, ids))
+        Ok(Event::of_all(ticket, ids))
     }
 }
 

@@ -16,7 +16,7 @@ impl<T: Element, I: Index> Buffer<T, I> {
     ///
     /// # Errors
     /// The first cause, if any of the values failed to be computed; or a guard of this thread is in
-    /// the way. (Another thread's is waited for.)
+    /// the way. (Another thread's is waited for, unless that thread waits for one of this thread's.)
     #[track_caller]
     pub fn host_read(&self) -> Result<HostRead<T, I>> {
         Ok(HostRead(self.guard("host_read", Mode::Read, true)?, PhantomData))
@@ -50,6 +50,7 @@ impl<T: Element, I: Index> Buffer<T, I> {
     pub fn into_vec(self) -> Result<Vec<T>> {
         let is_vector = |owner: &Box<dyn std::any::Any + Send + Sync>| owner.is::<Vec<T>>();
         if self.extent == self.storage.extent
+            && self.storage.has_one_view()
             // A guard for writing lets the commands finish, and brings the values to the vector.
             && self.writer("into_vec", false).is_ok()
             && Arc::strong_count(&self.storage) == 1

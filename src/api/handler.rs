@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell, RefMut};
 use std::marker::PhantomData;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::Buffer;
@@ -48,17 +49,21 @@ impl Command<'_> {
 }
 
 /// What a thread has for its command groups.
-pub(super) struct Submitter {
+struct Submitter {
     /// Used again by each group, which saves building and moving a large value.
     group: RefCell<Group>,
-    is_open: Cell<bool>,
     borrows: Arc<Borrows>,
 }
 
 impl Submitter {
     fn new() -> Self {
         let group = Group { instruction: Instruction::new(Label::here("submit")), error: None, has_command: false };
-        Self { group: RefCell::new(group), is_open: Cell::new(false), borrows: Borrows::new() }
+        Self { group: RefCell::new(group), borrows: Borrows::new() }
+    }
+
+    #[cold]
+    fn spare() -> Box<Self> {
+        Box::new(Self::new())
     }
 
     #[inline(never)]
@@ -66,13 +71,15 @@ impl Submitter {
         let group = &mut *self.group.borrow_mut();
         group.instruction.clear();
         (group.error, group.has_command) = (None, false);
-        self.is_open.set(false);
+        OPEN.set(None);
         self.borrows.clear();
     }
 }
 
 thread_local! {
-    pub(super) static SUBMITTER: Submitter = Submitter::new();
+    static SUBMITTER: Submitter = Submitter::new();
+    /// The group that this thread is submitting, for `within` to find.
+    static OPEN: Cell<Option<NonNull<RefCell<Group>>>> = const { Cell::new(None) };
 }
 
 impl Group {
@@ -88,13 +95,23 @@ impl<'g> Handler<'g> {
     pub(super) fn with<R>(
         queue: &QueueState,
         label: Label,
-        submitter: &Submitter,
         group: impl for<'h> FnOnce(&Handler<'h>) -> Command<'h>,
         accept: impl FnOnce(&mut Instruction) -> Result<R>,
     ) -> Result<R> {
-        if submitter.is_open.replace(true) {
+        if OPEN.get().is_some() {
             return Err(Error::usage("it is inside another command group: submit one after the other").context(label));
         }
+        let spare;
+        let submitter = match SUBMITTER.try_with(NonNull::from_ref) {
+            // SAFETY: a thread's variable is not destroyed while that thread is in this call.
+            Ok(own) => unsafe { own.as_ref() },
+            // The thread is ending, and this is the destructor of another of its variables.
+            Err(_) => {
+                spare = Submitter::spare();
+                &*spare
+            }
+        };
+        OPEN.set(Some(NonNull::from_ref(&submitter.group)));
         let _open = scopeguard::guard(submitter, Submitter::close);
         submitter.group.borrow_mut().instruction.label.location = label.location;
         let command =
@@ -208,19 +225,19 @@ pub(super) mod sealed {
 
 /// Narrows the binding in `slot` of the open group.
 pub(super) fn narrow<I: Index>(slot: usize, range: impl IntoRegion<I>) {
-    SUBMITTER.with(|Submitter { group, is_open, .. }| {
-        assert!(is_open.get(), "`within` narrows an accessor inside its command group, not later in a task");
-        let Some(whole) = group.borrow().instruction.bindings.get(slot).map(|binding| binding.region) else { return };
-        let part = range.into_region(&whole);
-        let group = &mut *group.borrow_mut();
-        if whole.contains(&part) {
-            group.instruction.bindings[slot].region = part;
-        } else {
-            let [part, whole] = [part, whole].map(|region| region.display(I::DIMENSIONS));
-            let storage = group.instruction.operands[slot].storage();
-            group.refuse(Error::usage(format_args!("within({part}) is out of range for {whole} of {storage}")));
-        }
-    });
+    let open = OPEN.get().expect("`within` narrows an accessor inside its command group, not later in a task");
+    // SAFETY: `Handler::with` keeps the pointer in this thread's variable only while it borrows the group.
+    let group = unsafe { open.as_ref() };
+    let Some(whole) = group.borrow().instruction.bindings.get(slot).map(|binding| binding.region) else { return };
+    let part = range.into_region(&whole);
+    let group = &mut *group.borrow_mut();
+    if whole.contains(&part) {
+        group.instruction.bindings[slot].region = part;
+    } else {
+        let [part, whole] = [part, whole].map(|region| region.display(I::DIMENSIONS));
+        let storage = group.instruction.operands[slot].storage();
+        group.refuse(Error::usage(format_args!("within({part}) is out of range for {whole} of {storage}")));
+    }
 }
 
 macro_rules! accessors {

@@ -86,7 +86,7 @@ impl<T: Element, I: Index> Buffer<T, I> {
     pub fn release(&mut self, queue: &Queue) -> Result<Released<T>> {
         if !self.storage.has_one_view() || self.extent != self.storage.extent {
             return Err(Error::usage(format_args!(
-                "cannot release {self:?}: that takes the whole buffer, with no other clone, slice, window or graph of it"
+                "cannot release {self:?}: that takes the whole buffer, with no other clone, slice, window, graph or accessor of it"
             )));
         }
         if queue.tape.is_some() {

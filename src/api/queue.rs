@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::graph::Tape;
-use super::handler::SUBMITTER;
 use super::{Command, Event, Handler};
 use crate::device::Device;
 use crate::inspect::Dag;
@@ -79,10 +78,10 @@ impl Queue {
     pub fn submit(&self, group: impl for<'g> FnOnce(&Handler<'g>) -> Command<'g>) -> Result<Event> {
         let label = Label::here("submit");
         let accept = |command: &mut Instruction| match &self.tape {
-            None => Ok(Event::of_one(&self.state.ticket, self.state.submit(command)?)),
+            None => self.state.submit(command).map(Event::of_one),
             Some(tape) => tape.add(&self.state, command),
         };
-        SUBMITTER.with(move |submitter| Handler::with(&self.state, label, submitter, group, accept))
+        Handler::with(&self.state, label, group, accept)
     }
 
     /// Waits for every command submitted to this queue so far.

@@ -25,8 +25,10 @@ pub struct Dispatch {
     pub lanes: Lanes,
     /// How many instructions have finished.
     pub retired: u64,
-    /// What `retired` was when a submitter last gave up waiting for room.
+    /// What `retired` was when a submitter last gave up waiting for memory to be freed.
     pub stalled_at: Option<u64>,
+    /// How much more than usual may be pending, since a submitter gave up waiting for room.
+    pub overdraft: usize,
     /// How many quiet commands have come in a row, with no wait.
     pub streak: usize,
     /// Tiny CPU kernels that a retirement has released, for the same thread to run.
@@ -57,6 +59,7 @@ impl Dispatch {
             lanes: Lanes::new(lanes_changed.clone()),
             retired: 0,
             stalled_at: None,
+            overdraft: 0,
             pool: PoolQueue::new(executor, pool),
             hosts: HostQueue::new(executor, hosts),
             waiters: Waiters::default(),

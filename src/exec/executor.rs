@@ -1,6 +1,5 @@
 //! A rank's shared state, and the retirement of finished instructions into it.
 
-use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::thread::ThreadId;
@@ -15,7 +14,7 @@ use super::standby::Lull;
 use super::{DeviceLanes, Dispatch};
 use crate::device::Role;
 use crate::model::{BufferId, Id, Mode, Region};
-use crate::plan::{Instruction, Planner, Storage};
+use crate::plan::{Instruction, Label, Planner, Storage, drop_as_task};
 
 /// A host guard that the user holds, or is waiting for.
 pub struct LiveGuard {
@@ -24,13 +23,23 @@ pub struct LiveGuard {
     pub region: Region,
     pub mode: Mode,
     pub thread: ThreadId,
-    pub location: &'static Location<'static>,
+    /// Whether the user gets it. If not, it lasts only for a copy.
+    pub held: bool,
+    pub label: Label,
+}
+
+impl LiveGuard {
+    /// Whether a use of `region` of `buffer` and this guard must take turns.
+    pub fn conflicts(&self, buffer: BufferId, region: &Region, mode: Mode) -> bool {
+        self.buffer == buffer && (self.mode.writes() || mode.writes()) && self.region.overlaps(region)
+    }
 }
 
 /// All that the rank's lock guards.
 pub struct State {
     pub planner: Planner,
     pub dispatch: Dispatch,
+    /// In the order in which they were asked for.
     pub guards: Vec<LiveGuard>,
 }
 
@@ -108,7 +117,7 @@ impl Executor {
             return state;
         }
         drop(state);
-        unused.clear();
+        unused.drain(..).for_each(drop_as_task);
         self.lock()
     }
 

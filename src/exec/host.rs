@@ -15,6 +15,9 @@ use super::standby::{Lull, Pace, Standby};
 use crate::device::Role;
 use crate::plan::Instruction;
 
+/// The most tasks that run at once. A process aborts when it has several times as many threads.
+const MOST_THREADS: usize = 4096;
+
 /// What threads read without the rank's lock.
 #[derive(Default)]
 pub struct Hosts {
@@ -103,7 +106,7 @@ impl HostQueue {
                 } else if stalled > Duration::from_micros(200) * running as u32 + Duration::from_millis(2) {
                     self.limit = running + 1;
                 }
-                self.limit = self.limit.max(super::pool::cores());
+                self.limit = self.limit.min(MOST_THREADS).max(super::pool::cores());
                 self.staff();
             }
             _ => self.last_change = Some(now),

@@ -80,11 +80,22 @@ impl Borrows {
     }
 }
 
-/// Called by whoever is about to drop the last handle on `storage`.
-pub(super) fn bequeath_to_borrowers(storage: &Arc<Storage>) {
+/// The lists that name `storage`, or hold a reference on it.
+fn borrowers(storage: &Arc<Storage>) -> impl Iterator<Item = Arc<Borrows>> {
     // A list whose thread has just ended drops its bequests here, which must not be under the lock.
     let lists: SmallVec<[_; 8]> = LISTS.lock().iter().filter_map(Weak::upgrade).collect();
-    for list in lists.iter().filter(|list| list.names(storage)) {
+    let holds = |list: &Borrows| list.bequests.lock().iter().any(|left| Arc::ptr_eq(left, storage));
+    lists.into_iter().filter(move |list| list.names(storage) || (list.has_bequests.load(Relaxed) && holds(list)))
+}
+
+/// Whether an open group has declared `storage`.
+pub(super) fn is_borrowed(storage: &Arc<Storage>) -> bool {
+    borrowers(storage).next().is_some()
+}
+
+/// Called by whoever is about to drop the last handle on `storage`.
+pub(super) fn bequeath_to_borrowers(storage: &Arc<Storage>) {
+    for list in borrowers(storage) {
         list.bequeath(storage);
         // If the group has ended meanwhile, its thread may not look again for a long time.
         fence(SeqCst);

@@ -25,4 +25,4 @@ pub use instruction::{Exchange, Instruction, Label, Work};
 pub use packet::Packet;
 pub use planner::{Edge, Graph, Planner, Replica};
 pub use storage::{Home, Storage};
-pub use task::{Native, Task, TaskContext, TaskKind, in_task};
+pub use task::{Native, Task, TaskContext, TaskKind, drop_as_task, in_task};

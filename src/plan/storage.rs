@@ -107,8 +107,9 @@ impl Storage {
         if self.memory == Memory::Device { space } else { Space::HOST }
     }
 
-    pub fn has_one_view(&self) -> bool {
-        self.views.load(Ordering::Acquire) == 1
+    /// Whether no other view, and no open group, can lead to another command on it.
+    pub fn has_one_view(self: &Arc<Self>) -> bool {
+        self.views.load(Ordering::Acquire) == 1 && !super::borrows::is_borrowed(self)
     }
 
     pub fn add_view(&self) {
@@ -120,7 +121,12 @@ impl Storage {
             return;
         }
         super::borrows::bequeath_to_borrowers(self);
-        if let Some(home) = self.home.get() {
+        self.count_if_orphaned();
+    }
+
+    /// Counts its memory among that which only pending commands hold, if the user has no view left.
+    pub fn count_if_orphaned(&self) {
+        if let Some(home) = self.home.get().filter(|_| self.views.load(Ordering::Acquire) == 0) {
             let bytes = self.bytes().unwrap_or(0) * self.allocations.lock().len();
             let counted = self.orphaned_bytes.fetch_max(bytes, Ordering::Relaxed);
             home.departures.orphaned_bytes.fetch_add(bytes.saturating_sub(counted), Ordering::Relaxed);

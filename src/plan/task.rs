@@ -69,6 +69,15 @@ fn as_task(code: impl FnOnce() -> Result<()>) -> Result<()> {
     result.unwrap_or_else(|panic| Err(Error::panicked(ErrorKind::Task, &*panic)))
 }
 
+/// Drops what may hold values of the user's, whose code then can neither wait nor unwind this thread.
+/// The panic hook has reported any panic.
+pub fn drop_as_task<T>(value: T) {
+    let _ = as_task(move || {
+        drop(value);
+        Ok(())
+    });
+}
+
 impl Task {
     /// # Safety
     /// `body` stays valid for as long as the task, whatever lifetime its type names.
@@ -95,12 +104,9 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
+        // If the task was refused or skipped, it has an error already, which comes first.
         if let Some(body) = self.body.take() {
-            // The task was refused or skipped, so it has an error already, which comes first.
-            let _ = as_task(move || {
-                drop(body);
-                Ok(())
-            });
+            drop_as_task(body);
         }
     }
 }

@@ -35,15 +35,13 @@ impl Guard {
                 .map_err(|error| error.context(&request.label))?;
         }
         let thread = std::thread::current().id();
-        refuse_conflicts(&state.guards, &request, Some(thread)).map_err(|error| error.context(&request.label))?;
+        refuse_deadlock(&state.guards, &request, thread).map_err(|error| error.context(&request.label))?;
 
         let State { planner, dispatch, guards } = &mut *state;
         let edges = planner.plan(&mut request, &mut Planning { dispatch, log: None });
-        let (id, location) = (request.id, request.label.location);
-        if held {
-            let (buffer, region, mode) = (request.operands[0].buffer, request.region(0), request.bindings[0].mode);
-            guards.push(LiveGuard { id, buffer, region, mode, thread, location });
-        }
+        let (id, label) = (request.id, request.label.clone());
+        let (buffer, region, mode) = (request.operands[0].buffer, request.region(0), request.bindings[0].mode);
+        guards.push(LiveGuard { id, buffer, region, mode, thread, held, label });
         let request = dispatch.boxed(&mut request);
         dispatch.add(request, Target::Guard, None, edges);
         executor.follow_up(state, Role::Submitter);
@@ -71,26 +69,51 @@ impl Drop for Guard {
     }
 }
 
-/// Refuses an identified instruction that would wait for a live guard: one of `thread`, or any.
-pub(super) fn refuse_conflicts(
-    guards: &[LiveGuard],
-    instruction: &Instruction,
-    thread: Option<ThreadId>,
-) -> Result<()> {
-    for (slot, operand) in instruction.operands.iter().enumerate() {
-        let conflicts = |guard: &&LiveGuard| {
-            guard.buffer == operand.buffer
-                && thread.is_none_or(|thread| thread == guard.thread)
-                && (guard.mode.writes() || instruction.bindings[slot].mode.writes())
-                && guard.region.overlaps(&instruction.region(slot))
-        };
-        if let Some(LiveGuard { mode, location, .. }) = guards.iter().find(conflicts) {
-            let kind = if mode.writes() { "host_write" } else { "host_read" };
-            let (storage, file, line) = (operand.storage(), location.file(), location.line());
-            return Err(Error::usage(format_args!(
-                "{storage} is held by the {kind} at {file}:{line}: drop that guard first"
-            )));
+/// Refuses an identified command that would wait for a guard which the user holds.
+pub(super) fn refuse_conflicts(guards: &[LiveGuard], command: &Instruction) -> Result<()> {
+    for slot in 0..command.operands.len() {
+        if let Some(guard) = in_the_way(guards, command, slot).find(|guard| guard.held) {
+            return Err(held_by(guard, command, slot));
         }
     }
     Ok(())
+}
+
+/// Refuses a request of `thread` that would wait for a guard of its own, or for threads that do.
+fn refuse_deadlock(guards: &[LiveGuard], request: &Instruction, thread: ThreadId) -> Result<()> {
+    if let Some(own) = in_the_way(guards, request, 0).find(|guard| guard.thread == thread) {
+        return Err(held_by(own, request, 0));
+    }
+    let mut awaited: Vec<_> = in_the_way(guards, request, 0).collect();
+    let mut followed = Vec::new();
+    while let Some(next) = awaited.pop() {
+        if followed.contains(&next.thread) {
+            continue;
+        }
+        followed.push(next.thread);
+        // A thread can be waiting only for the last guard that it asked for.
+        let last = guards.iter().rposition(|guard| guard.thread == next.thread).expect("it has one");
+        let LiveGuard { buffer, region, mode, label, .. } = &guards[last];
+        for earlier in guards[..last].iter().filter(|earlier| earlier.conflicts(*buffer, region, *mode)) {
+            if earlier.thread == thread {
+                let (storage, own) = (request.operands[0].storage(), &earlier.label);
+                return Err(Error::usage(format_args!(
+                    "deadlock: {storage} would come after another thread's {label}, which waits for this thread's \
+                     {own}: drop that guard first"
+                )));
+            }
+            awaited.push(earlier);
+        }
+    }
+    Ok(())
+}
+
+fn in_the_way<'a>(guards: &'a [LiveGuard], of: &Instruction, slot: usize) -> impl Iterator<Item = &'a LiveGuard> {
+    let (buffer, region, mode) = (of.operands[slot].buffer, of.region(slot), of.bindings[slot].mode);
+    guards.iter().filter(move |guard| guard.conflicts(buffer, &region, mode))
+}
+
+fn held_by(guard: &LiveGuard, refused: &Instruction, slot: usize) -> Error {
+    let storage = refused.operands[slot].storage();
+    Error::usage(format_args!("{storage} is held by the {}: drop that guard first", guard.label))
 }

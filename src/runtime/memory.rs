@@ -66,6 +66,8 @@ pub fn provide<'a>(
             storage.allocations.lock().push(Box::new((allocation, lanes.cloned())));
         }
     }
+    // A buffer that was made inside its group has lost its last view before it had any memory.
+    command.operands.iter().for_each(|operand| operand.storage().count_if_orphaned());
     assert!(state.planner.identify(command), "every buffer was given its memory");
     Ok(state)
 }

@@ -50,7 +50,10 @@ impl QueueState {
         if state.dispatch.streak <= STREAK {
             let streak = state.dispatch.streak;
             let id = self.enqueue(state, command, target);
-            state.planner.mark_quiet(command, lane);
+            // It may wait for an instruction that has finished elsewhere, and whose memory is being freed.
+            if state.dispatch.schedule.node(id).released {
+                state.planner.mark_quiet(command, lane);
+            }
             state.dispatch.streak = streak;
             return id;
         }
@@ -63,7 +66,9 @@ impl QueueState {
         let Dispatch { lanes, schedule, .. } = dispatch;
         let packet = lanes.open_packet(lane, self.ticket.account).expect("one was just opened");
         let id = packet.id;
-        for edge in planner.join_packet(packet, command, lane, |other| schedule.get(other).is_some()) {
+        // What is elsewhere has finished, and may be taken out of the graph after the packet is.
+        let is_ahead = |other| schedule.get(other).is_some_and(|node| node.target == target);
+        for edge in planner.join_packet(packet, command, lane, is_ahead) {
             schedule.link(edge, id);
         }
         let Work::Packet(tasks) = &mut packet.work else { unreachable!("it is a packet") };

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::Runtime;
 use super::packing::Infallible;
 use crate::device::{Device, DeviceKind};
-use crate::exec::{AccountId, DeviceLanes, Executor, Goal, Locked, Patience, Target};
+use crate::exec::{AccountId, DeviceLanes, Executor, Goal, Locked, Patience, State, Target};
 use crate::inspect::{Dag, Log};
 use crate::model::{Counters, Error, Id, Optimisations, Result, Space};
 use crate::plan::in_task;
@@ -25,7 +25,7 @@ pub struct Ticket {
 pub struct QueueState {
     pub runtime: Runtime,
     pub lanes: Arc<DeviceLanes>,
-    pub ticket: Arc<Ticket>,
+    pub(super) ticket: Arc<Ticket>,
     pub optimisations: Optimisations,
     /// What every submit asks of `lanes`.
     pub space: Space,
@@ -82,11 +82,18 @@ impl QueueState {
     pub fn wait(&self, seen_too: bool) -> Result<()> {
         forbid_in_task("waiting")?;
         let accounts = &mut self.finish().dispatch.accounts;
-        let account = accounts.get(self.ticket.account);
-        if !account.failed.is_empty() && Arc::strong_count(&self.ticket) == 1 {
-            account.failed = Default::default();
-        }
         accounts.take_failures(self.ticket.account, seen_too).map_or(Ok(()), Err)
+    }
+
+    /// A ticket for an event, which must be taken before its commands can finish: while there is no
+    /// event, the failures that are kept for events are forgotten.
+    #[inline]
+    pub(super) fn issue_ticket(&self, state: &mut State) -> Arc<Ticket> {
+        let failed = &mut state.dispatch.accounts.get(self.ticket.account).failed;
+        if !failed.is_empty() && Arc::strong_count(&self.ticket) == 1 {
+            *failed = Default::default();
+        }
+        self.ticket.clone()
     }
 
     #[inline]

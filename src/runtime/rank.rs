@@ -43,7 +43,7 @@ impl Runtime {
     /// The runtime that this thread has entered, or else the process's.
     pub fn current() -> Self {
         static PROCESS: LazyLock<Runtime> = LazyLock::new(Runtime::new);
-        CURRENT.with_borrow(Clone::clone).unwrap_or_else(|| PROCESS.clone())
+        CURRENT.try_with(|current| current.borrow().clone()).ok().flatten().unwrap_or_else(|| PROCESS.clone())
     }
 
     /// The same graph and threads, as a rank of a world. Dropping one of its queues never waits, since

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::QueueState;
 use super::claim::refuse_claimed;
 use super::queue::forbid_in_task;
+use super::{QueueState, Ticket};
 use crate::device::Role;
 use crate::exec::Target;
 use crate::model::{Id, Memory, Mode, Region, Result, Space};
@@ -42,10 +42,15 @@ impl Drop for Recorded {
 }
 
 impl QueueState {
-    /// Submits `commands` in order, and returns the ids of those that have not run already. If one
-    /// cannot be accepted, none is. `is_new` says that they may lack memory.
-    pub fn launch(&self, commands: &mut [Recorded], is_new: bool) -> Result<Vec<Id>> {
+    /// Submits `commands` in order, and returns a ticket and the ids of those that have not run already.
+    /// If one cannot be accepted, none is. `is_new` says that they may lack memory.
+    pub fn launch(&self, commands: &mut [Recorded], is_new: bool) -> Result<(Arc<Ticket>, Vec<Id>)> {
         forbid_in_task("launching")?;
+        // Whether this thread may communicate is known before anything is submitted.
+        if let Some(Recorded { template, .. }) = commands.iter_mut().find(|command| command.template.exchange.is_some())
+        {
+            template.again().map_err(|error| error.context(&template.label))?;
+        }
         let executor = &self.runtime.executor;
         let mut state = executor.lock();
         for Recorded { template, .. } in commands.iter_mut() {
@@ -59,7 +64,7 @@ impl QueueState {
             }
         }
 
-        let mut ids = Vec::new();
+        let (ticket, mut ids) = (self.issue_ticket(&mut state), Vec::new());
         let mut left = commands.len();
         for Recorded { template, target } in commands {
             left -= 1;
@@ -80,6 +85,6 @@ impl QueueState {
             }
         }
         executor.follow_up(state, Role::Submitter);
-        Ok(ids)
+        Ok((ticket, ids))
     }
 }

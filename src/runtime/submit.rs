@@ -2,11 +2,12 @@
 //!
 //! A command is either refused, with nothing changed, or accepted whole under one hold of the lock.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::claim::refuse_claimed;
 use super::queue::forbid_in_task;
-use super::{QueueState, memory};
+use super::{QueueState, Ticket, memory};
 use crate::device::Role;
 use crate::exec::{DeviceLanes, Dispatch, Executor, Goal, Locked, Patience, State, Target};
 use crate::inspect::Log;
@@ -44,13 +45,13 @@ impl Graph for Planning<'_> {
 }
 
 impl QueueState {
-    /// Accepts `command`, leaving a blank in its place. Returns its id, unless it has run already.
+    /// Accepts `command`, leaving a blank in its place. Returns what its event needs, unless it has run already.
     #[inline]
-    pub fn submit(&self, command: &mut Instruction) -> Result<Option<Id>> {
+    pub fn submit(&self, command: &mut Instruction) -> Result<Option<(Arc<Ticket>, Id)>> {
         self.try_submit(command).map_err(|error| error.context(&command.label))
     }
 
-    fn try_submit(&self, command: &mut Instruction) -> Result<Option<Id>> {
+    fn try_submit(&self, command: &mut Instruction) -> Result<Option<(Arc<Ticket>, Id)>> {
         forbid_in_task("submitting")?;
         let target = self.check(command)?;
         refuse_claimed(command)?;
@@ -65,8 +66,9 @@ impl QueueState {
             state = self.admit(state, command)?;
             self.enqueue(&mut state, command, target)
         };
+        let ticket = self.issue_ticket(&mut state);
         self.runtime.executor.follow_up(state, Role::Submitter);
-        Ok(Some(id))
+        Ok(Some((ticket, id)))
     }
 
     /// Refuses a command that could never be right, and says who is to run it.
@@ -113,7 +115,11 @@ impl QueueState {
     /// Waits, if too much is pending.
     #[inline]
     pub(super) fn with_room<'a>(&'a self, state: Locked<'a>) -> Locked<'a> {
-        if state.dispatch.load() < MOST_PENDING { state } else { make_room(&self.runtime.executor, state) }
+        if state.dispatch.load() < MOST_PENDING + state.dispatch.overdraft {
+            state
+        } else {
+            make_room(&self.runtime.executor, state)
+        }
     }
 
     /// Gives a checked command its memory, and refuses it if it cannot be accepted now.
@@ -127,7 +133,7 @@ impl QueueState {
             self.refuse_unreachable(command)?;
         }
         if !state.guards.is_empty() {
-            super::guard::refuse_conflicts(&state.guards, command, None)?;
+            super::guard::refuse_conflicts(&state.guards, command)?;
         }
         Ok(state)
     }
@@ -174,17 +180,15 @@ impl QueueState {
     }
 }
 
-/// Waits for pending commands to finish, unless none has since the last time that it gave up.
+/// Waits for pending commands to finish. If they do not, they may be waiting for this thread, which then
+/// goes on until twice as much is pending. So giving up costs little in all, whatever else finishes.
 #[cold]
 fn make_room<'a>(executor: &'a Executor, state: Locked<'a>) -> Locked<'a> {
     let retired = state.dispatch.retired;
-    if state.dispatch.stalled_at == Some(retired) {
-        return state;
-    }
     // A packet weighs as much as many instructions, so one of those may be enough.
     let excess = state.dispatch.schedule.len().saturating_sub(MOST_PENDING * 3 / 4).max(1);
     let (mut state, met) = executor.wait(state, Goal::Retired(retired + excess as u64), Patience::WhileFinishing);
-    state.dispatch.stalled_at = (!met).then_some(state.dispatch.retired);
+    state.dispatch.overdraft = if met { 0 } else { (2 * state.dispatch.load()).saturating_sub(MOST_PENDING) };
     state
 }
 
@@ -195,7 +199,7 @@ fn refuse_overlaps(command: &Instruction) -> Result<()> {
     for later in 1..operands.len() {
         for earlier in 0..later {
             let storage = operands[later].storage();
-            if std::sync::Arc::ptr_eq(storage, operands[earlier].storage())
+            if Arc::ptr_eq(storage, operands[earlier].storage())
                 && (bindings[earlier].mode.writes() || bindings[later].mode.writes())
                 && command.region(earlier).overlaps(&command.region(later))
             {
