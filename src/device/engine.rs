@@ -54,4 +54,9 @@ pub trait Engine: Send {
     fn patience(&self) -> usize {
         0
     }
+
+    /// What it waits for outside the graph, for a stall report. Each line starts with a line break.
+    fn awaited(&self) -> String {
+        String::new()
+    }
 }

@@ -149,6 +149,18 @@ impl Lane {
         is_filling
     }
 
+    /// What its engine waits for. Nothing can be said while a task or a driver blocks its thread.
+    #[cold]
+    pub(super) fn awaited(&self) -> String {
+        let mut lull = Lull::default();
+        while lull.between_polls() < std::time::Duration::from_millis(200) {
+            if let Some(driver) = self.driver.try_lock() {
+                return driver.engine.awaited();
+            }
+        }
+        String::new()
+    }
+
     /// Has the lane's own thread take up its work now.
     pub fn summon(&self) {
         self.standby.summon();

@@ -14,6 +14,7 @@ mod pool;
 mod run;
 mod schedule;
 mod stage;
+mod stall;
 mod standby;
 mod wait;
 
@@ -23,4 +24,5 @@ pub use dispatch::Dispatch;
 pub use executor::{Executor, LiveGuard, Locked, State};
 pub use lane::{DeviceLanes, Lane};
 pub use schedule::Target;
+pub use stall::check_stall_setting;
 pub use wait::{Goal, Patience};

@@ -55,8 +55,7 @@ pub struct Node {
     successors: SmallVec<[Successor; 4]>,
     /// Kept here until whoever runs it takes it.
     pub instruction: Option<Box<Instruction>>,
-    pub kind: &'static str,
-    pub location: &'static std::panic::Location<'static>,
+    pub label: Label,
 }
 
 impl Node {
@@ -111,7 +110,6 @@ impl Schedule {
         edges: &[Edge],
     ) {
         let Id { serial, slot } = instruction.id;
-        let Label { kind, location, .. } = instruction.label;
         let failure = instruction.failure.take();
         let key = self.nodes.insert(Node {
             serial,
@@ -123,8 +121,7 @@ impl Schedule {
             next: slot,
             failure,
             successors: SmallVec::new(),
-            kind,
-            location,
+            label: instruction.label.clone(),
             instruction: Some(instruction),
         });
         debug_assert_eq!(key, slot as usize);

@@ -10,12 +10,10 @@ use std::time::{Duration, Instant};
 use super::lane::Fresh;
 use super::schedule::{Node, Schedule};
 use super::standby::Lull;
-use super::{AccountId, Executor, Locked, Target};
+use super::{AccountId, Executor, Locked, Target, stall};
 use crate::device::{Role, Step};
 use crate::model::Id;
 
-/// How long nothing may finish before a waiter says what it is waiting for.
-const STALL: Duration = Duration::from_secs(60);
 /// How long a submitter waits for room while nothing finishes.
 const GIVE_UP: Duration = Duration::from_millis(100);
 
@@ -197,13 +195,13 @@ impl Executor {
 
         let is_met = || signal.met.load(Acquire);
         let limit = match patience {
-            Patience::Forever => STALL,
+            Patience::Forever => stall::limit(),
             Patience::WhileFinishing | Patience::WhileWorking => GIVE_UP,
             Patience::LastResort => 100 * GIVE_UP,
         };
         let mut lull = Lull::default();
         let mut quiet_since = None;
-        let mut reported = false;
+        let mut report_at = limit;
         while !is_met() {
             let step = rounds.step();
             let mut go_on = || {
@@ -226,18 +224,20 @@ impl Executor {
                 && patience != Patience::Forever
                 && (dispatch.pool.is_busy() || dispatch.lanes.devices_are_busy());
             if std::mem::replace(&mut retired, dispatch.retired) != dispatch.retired || working {
-                quiet_since = None;
+                (quiet_since, report_at) = (None, limit);
             }
             let quiet = quiet_since.get_or_insert_with(Instant::now).elapsed();
             if quiet >= limit && patience != Patience::Forever {
                 dispatch.waiters.list.retain(|waiter| !Arc::ptr_eq(&waiter.signal, &signal));
                 return (state, is_met());
             }
-            if quiet >= limit && !std::mem::replace(&mut reported, true) {
-                report_stall(&dispatch.schedule);
-            }
+            let report = (quiet >= report_at).then(|| stall::under_way(&dispatch.schedule, quiet));
             dispatch.waiters.sleeping = true;
             drop(state);
+            if let Some(report) = report {
+                report_at = 4 * quiet;
+                eprintln!("{report}{}", rounds.lanes.iter().map(|lane| lane.awaited()).collect::<String>());
+            }
             if !polling && !is_met() {
                 // A lane's own thread leaves its polling to us again once it has done its part.
                 std::thread::park_timeout(if step == Step::Idle { limit / 4 } else { length / 8 }.min(limit / 4));
@@ -246,14 +246,4 @@ impl Executor {
         drop(rounds);
         (self.lock(), true)
     }
-}
-
-#[cold]
-fn report_stall(schedule: &Schedule) {
-    let mut report = format!("syclet: nothing has finished for {} s. Under way:", STALL.as_secs());
-    for node in schedule.started().iter().take(10) {
-        let held = if node.target == Target::Guard { ", still held" } else { "" };
-        report += &format!("\n  {} at {}:{}{held}", node.kind, node.location.file(), node.location.line());
-    }
-    eprintln!("{report}");
 }

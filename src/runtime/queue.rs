@@ -53,6 +53,7 @@ pub(super) fn forbid_in_task(action: &str) -> Result<()> {
 
 impl QueueState {
     pub fn new(runtime: Runtime, device: &Device, optimisations: Optimisations) -> Result<Arc<Self>> {
+        crate::exec::check_stall_setting()?;
         let lanes = DeviceLanes::get(&runtime.executor, device)?;
         let account = runtime.executor.lock().dispatch.accounts.open();
         let ticket = Arc::new(Ticket { executor: runtime.executor.clone(), account });

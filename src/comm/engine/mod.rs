@@ -223,7 +223,7 @@ impl<H> Engine<H> {
     }
 
     /// A line for each of the first few operations that wait for a peer.
-    fn awaited(&self) -> String {
+    pub fn awaited(&self) -> String {
         let wire = &self.courier.wire;
         let operation = |token| &self.operations[Running::<H>::index(token)];
         let mut awaited: Vec<_> = self.courier.awaited().map(|(token, peer)| (operation(token), peer)).collect();

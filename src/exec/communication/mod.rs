@@ -144,6 +144,10 @@ impl Engine for Operator {
         let shared = &*self.0;
         shared.at_desk(|desk| desk.step(shared, role, tray)).unwrap_or(Step::Idle)
     }
+
+    fn awaited(&self) -> String {
+        self.0.at_desk(|desk| desk.engine.awaited()).unwrap_or_default()
+    }
 }
 
 fn errand(instruction: &mut Instruction) -> &mut Errand {
