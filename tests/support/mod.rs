@@ -69,9 +69,14 @@ pub fn assert_fails<T: Debug>(result: Result<T>, words: &[&str]) {
 /// Runs the test called `name` of this binary in a process of its own, with `settings` in its
 /// environment. The test sees `is_child()`.
 pub fn child(name: &str, settings: &[(&str, &str)]) -> std::process::Output {
+    with_deadline(|| child_command(name, settings).output().unwrap())
+}
+
+pub fn child_command(name: &str, settings: &[(&str, &str)]) -> std::process::Command {
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
     command.args([name, "--exact", "--nocapture", "--include-ignored"]).env("SYCLET_TEST_CHILD", "1");
-    with_deadline(|| command.envs(settings.iter().copied()).output().unwrap())
+    command.envs(settings.iter().copied());
+    command
 }
 
 pub fn is_child() -> bool {
