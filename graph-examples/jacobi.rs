@@ -48,7 +48,7 @@ impl Tile {
 
     /// A buffer in the starting state.
     pub fn buffer(&self, queue: &Queue) -> Result<Buffer2<f64>> {
-        let buffer = Buffer::new(self.shape().map(|len| len + 2));
+        let buffer = Buffer::new(self.shape().map(|len| len + 2)).named("grid");
         if self.neighbours[0].is_none() {
             queue.submit(|h| h.fill(h.write(&buffer).within([0..1, 0..buffer.shape()[1]]), 1.0))?;
         }
@@ -111,13 +111,15 @@ fn serial(n: usize, steps: usize) -> Vec<f64> {
 pub fn solve(queue: &Queue, world: &World, n: usize, steps: usize) -> Result<(Vec<f64>, f64)> {
     let tiles = (0..world.size()).map(|rank| Tile::new(n, world.size(), rank)).collect::<Result<Vec<_>>>()?;
     let tile = &tiles[world.rank()];
-    let (mut old, mut new, residual) = (tile.buffer(queue)?, tile.buffer(queue)?, Buffer::<f64>::new(1));
+    let (mut old, mut new, residual) =
+        (tile.buffer(queue)?, tile.buffer(queue)?, Buffer::<f64>::new(1).named("residual"));
     for step in 1..=steps {
         tile.step(queue, world, &old, &new)?;
         if step.is_multiple_of(10) {
             queue.submit(|h| {
                 let (u, v, mut most) = (h.read(&tile.own(&old)), h.read(&tile.own(&new)), h.reduction(&residual, Max));
                 h.parallel_for(tile.shape(), kernel!(move |[i, j]| most.combine((v[[i, j]] - u[[i, j]]).abs())))
+                    .named("change")
             })?;
             queue.submit(|h| h.all_reduce_in_place(world, Max, h.read_write(&residual)))?;
         }
@@ -125,7 +127,7 @@ pub fn solve(queue: &Queue, world: &World, n: usize, steps: usize) -> Result<(Ve
     }
 
     let counts: Vec<_> = tiles.iter().map(|tile| tile.shape().iter().product()).collect();
-    let gathered = Buffer::<f64>::new(if world.rank() == 0 { counts.iter().sum() } else { 0 });
+    let gathered = Buffer::<f64>::new(if world.rank() == 0 { counts.iter().sum() } else { 0 }).named("gathered");
     queue.submit(|h| h.gather_uneven(world, 0, counts, h.read(&tile.own(&old)), h.write(&gathered)))?;
     let mut grid = if world.rank() == 0 { serial(n, 0) } else { Vec::new() };
     let cells = tiles.iter().flat_map(|Tile { cells: [rows, columns], .. }| {

@@ -21,7 +21,7 @@ fn main() -> syclet::Result<()> {
         let counts = world.shares(n);
         let data = Buffer::<f64>::new(if rank == 0 { n } else { 0 }).named("data");
         let part = Buffer::<f64>::new(counts[rank]).named("part");
-        let (sum, total) = (Buffer::<f64>::new(1), Buffer::<f64>::new(1));
+        let (sum, total) = (Buffer::<f64>::new(1).named("sum"), Buffer::<f64>::new(1).named("total"));
         let factor = (rank + 1) as f64;
         data.host_write()?.fill(1.0);
 
@@ -29,16 +29,16 @@ fn main() -> syclet::Result<()> {
         queue.submit(|h| h.scatter_uneven(world, 0, &counts, h.read(&data), h.write(&part)))?;
         queue.submit(|h| {
             let mut x = h.read_write(&part);
-            h.parallel_for(part.len(), kernel!(move |i| x[i] *= factor))
+            h.parallel_for(part.len(), kernel!(move |i| x[i] *= factor)).named("scale")
         })?;
         queue.submit(|h| {
             let (x, mut s) = (h.read(&part), h.reduction(&sum, Sum));
-            h.parallel_for(part.len(), kernel!(move |i| s.combine(x[i])))
+            h.parallel_for(part.len(), kernel!(move |i| s.combine(x[i]))).named("sum")
         })?;
         queue.submit(|h| h.all_reduce(world, Sum, h.read(&sum), h.write(&total)))?;
         queue.submit(|h| {
             let (mut x, t) = (h.read_write(&part), h.read(&total));
-            h.parallel_for(part.len(), kernel!(move |i| x[i] /= t[0]))
+            h.parallel_for(part.len(), kernel!(move |i| x[i] /= t[0])).named("divide")
         })?;
         queue.submit(|h| h.gather_uneven(world, 0, &counts, h.read(&part), h.write(&data)))?;
         queue.wait()?;

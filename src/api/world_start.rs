@@ -137,7 +137,7 @@ fn be_rank<R>(
     body: impl FnOnce(&World) -> Result<R>,
 ) -> Result<R, Failure> {
     let Endpoint { rank, size, rank_on_node, sharers, .. } = endpoint;
-    let runtime = runtime.as_rank(Placement { rank_on_node, sharers });
+    let runtime = runtime.as_rank(rank, Placement { rank_on_node, sharers });
     let group = Arc::new(Group::whole(rank, size));
     let switchboard = Switchboard::open(&runtime.executor, endpoint, communicators(&group));
     let shared = Rank {

@@ -31,6 +31,8 @@ pub struct Dispatch {
     pub overdraft: usize,
     /// How many quiet commands have come in a row, with no wait.
     pub streak: usize,
+    /// The rank under which instructions are reported, if they are.
+    pub watched_as: Option<usize>,
     /// Tiny CPU kernels that a retirement has released, for the same thread to run.
     #[expect(clippy::vec_box, reason = "instructions keep their boxes")]
     pub(super) tiny: Vec<Box<Instruction>>,
@@ -67,6 +69,7 @@ impl Dispatch {
             spare_packets: Vec::new(),
             pending_packets: 0,
             streak: 0,
+            watched_as: None,
             tiny: Vec::new(),
         }
     }

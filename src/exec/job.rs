@@ -7,14 +7,15 @@
 use std::cell::UnsafeCell;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crossbeam::utils::CachePadded;
 
 use super::run::{Grouping, threads_for};
 use super::stage::{Line, Member, Stage};
 use crate::kernel::Split;
+use crate::model::timeline::{self, Stopwatch};
 use crate::model::{Id, Optimisations};
 use crate::plan::{Instruction, Planned};
 
@@ -38,6 +39,7 @@ struct Shared {
     unfinished: CachePadded<AtomicUsize>,
     /// It is over so soon that the owner runs it without opening it.
     is_short: bool,
+    is_reported: AtomicBool,
     /// The members that are handed back when it ends.
     publishes: Range<usize>,
 }
@@ -86,6 +88,7 @@ impl Job {
         scratch.resize_with(lines.max(scratch.len()), || Line([0; 64]).into());
         for grouping in groupings.iter().filter(|grouping| grouping.members.len() > 1) {
             let fused = grouping.members.iter().map(|&member| usize::from(member));
+            timeline::fused(fused.clone().map(|member| members[member].get_mut().as_ref()?.instruction.note));
             fused.for_each(|member| {
                 members[member].get_mut().iter_mut().for_each(|m| m.instruction.applied |= Optimisations::FUSE)
             });
@@ -117,6 +120,7 @@ impl Job {
                     grain: tiles.div_ceil(claims),
                     unfinished: AtomicUsize::new(tiles).into(),
                     is_short: threads_for(cost, 2) == 1,
+                    is_reported: AtomicBool::new(false),
                     publishes,
                 });
                 stretches.extend(
@@ -175,7 +179,7 @@ impl Job {
         let shared = self.stages.get(stage)?;
         let stretches = &self.stretches[shared.stretches.clone()];
         let (before, from_seat) = stretches.split_at(seat % stretches.len());
-        let mut done = 0;
+        let (mut done, mut lap) = (0, None);
         'claiming: for stretch in from_seat.iter().chain(before) {
             while stretch.next.load(Relaxed) < stretch.end {
                 if done > 0 && !go_on() {
@@ -190,9 +194,17 @@ impl Job {
                 // SAFETY: these tiles are unfinished, so the job has no owner to change its members.
                 let member =
                     |index: usize| unsafe { &*self.members[index].get() }.as_ref().expect("it is still to run");
+                if timeline::is_on() && lap.is_none() {
+                    // What is no kernel runs, and is timed, when the stage ends.
+                    let kernels = shared.stage.members.iter().filter_map(|&index| member(index.into()).kernel());
+                    lap = Some(Stopwatch::start(kernels.filter_map(|kernel| kernel.instruction.note), false));
+                }
                 // SAFETY: the stage is open, and the claim gave these tiles to this thread alone.
                 unsafe { shared.stage.run(tiles, member, self.scratch()) };
             }
+        }
+        if let Some(mut lap) = lap {
+            lap.0.counts = shared.stage.phase == 0 && !shared.is_reported.swap(true, Relaxed);
         }
         (done > 0 && shared.unfinished.fetch_sub(done, AcqRel) == done).then_some(Ended(stage))
     }

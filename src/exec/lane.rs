@@ -16,6 +16,7 @@ use super::executor::acquire;
 use super::standby::{Call, Lull, Pace, Standby};
 use super::{AccountId, Dispatch, Executor, Target};
 use crate::device::{Device, DeviceKind, Engine, Role, Step, Tray};
+use crate::model::timeline::{self, Report};
 use crate::model::{Id, Result, Space};
 use crate::plan::{Edge, Instruction, Packet, Work};
 
@@ -98,7 +99,14 @@ impl Lane {
         let Some(mut driver) = driver else { return Step::Waiting };
         let Driver { engine, tray } = &mut *driver;
         let is_filling = self.mail.load(Acquire) && self.collect(&mut executor.lock().dispatch, role, tray);
+        let is_timed = !self.in_order && timeline::is_on();
+        if is_timed {
+            tray.ready.iter().filter_map(|ready| ready.note).map(Report::Began).for_each(timeline::report);
+        }
         let mut step = engine.step(role, tray);
+        if is_timed {
+            tray.finished.iter().filter_map(|finished| finished.note).map(Report::Ended).for_each(timeline::report);
+        }
         self.patience.store(engine.patience(), Relaxed);
         if (role, step) == (Role::Submitter, Step::Progress) {
             self.attended.store(true, Relaxed);

@@ -4,10 +4,59 @@ use std::fmt;
 use std::panic::Location;
 
 use petgraph::algo::has_path_connecting;
-use petgraph::dot::Dot;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::plan::Reason;
+use super::dot;
+use super::log::Use;
+use crate::device::Device;
+use crate::plan::{Instruction, Reason, TaskKind, Work};
+
+/// The sorts of instruction that are drawn and counted apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// A kernel, or a task that has the device's pointers.
+    Kernel,
+    Task,
+    Communication,
+    Transfer,
+    /// The program's own access to a buffer.
+    Host,
+}
+
+impl Class {
+    pub fn of(instruction: &Instruction) -> Self {
+        match &instruction.work {
+            _ if instruction.exchange.is_some() => Self::Communication,
+            Work::Task(task) if task.kind == TaskKind::Host => Self::Task,
+            Work::Kernel(_) | Work::Packet(_) | Work::Task(_) => Self::Kernel,
+            Work::Transfer { .. } | Work::Zero => Self::Transfer,
+            Work::Nothing => Self::Host,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kernel => "kernel",
+            Self::Task => "task",
+            Self::Communication => "communication",
+            Self::Transfer => "transfer",
+            Self::Host => "host",
+        }
+    }
+
+    /// Where one of a queue on `device` has its data: `cuda:0`, `cpu` or `host`.
+    pub fn place(self, device: Option<&Device>) -> String {
+        match device.filter(|_| self != Self::Task) {
+            Some(device) if *device == Device::cpu() => device.kind().to_string(),
+            Some(device) => format!("{}:{}", device.kind(), device.ordinal()),
+            None => "host".into(),
+        }
+    }
+}
+
+pub fn file_name(location: &'static Location<'static>) -> &'static str {
+    location.file().rsplit(['/', '\\']).next().unwrap_or_default()
+}
 
 /// A command, or a transfer that the planner inserted.
 #[derive(Clone, Debug)]
@@ -23,6 +72,10 @@ pub struct DagNode {
     pub reads: Vec<(String, String)>,
     /// The buffers and ranges that it may change.
     pub writes: Vec<(String, String)>,
+    pub(super) class: Class,
+    /// The device of its queue.
+    pub(super) device: Option<Device>,
+    pub(super) uses: Vec<Use>,
 }
 
 /// A reason why one node must finish before another starts.
@@ -80,9 +133,9 @@ impl Dag {
         a != b && !self.is_ordered(a, b) && !self.is_ordered(b, a)
     }
 
-    /// The graph in Graphviz's language.
+    /// The graph in Graphviz's language, drawn as `SYCLET_DOT` draws it. It does not show what was fused.
     pub fn to_dot(&self) -> String {
-        Dot::new(&self.graph).to_string()
+        [dot::FRAME[0], &dot::rank(self, None, |_| true, &[], self.full), dot::FRAME[1]].concat()
     }
 }
 

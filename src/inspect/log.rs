@@ -1,21 +1,36 @@
-//! A bounded record of what a queue planned.
+//! A bounded record of what was planned.
 //!
 //! The executor forgets an instruction when it finishes, and never sees an edge to one that had. So
 //! the graph for users is rebuilt from this record, by the planner's own rules with nothing finished.
 
-use std::collections::HashMap;
-
 use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxHashMap;
 
+use super::dag::Class;
 use super::{Dag, DagEdge, DagNode};
+use crate::device::Device;
 use crate::model::{Id, Mode, Region, Space};
-use crate::plan::{History, Instruction, Label, Work};
+use crate::plan::{History, Instruction, Label, Reason, Work};
 
-struct Use {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Use {
     buffer: u64,
     space: Space,
     region: Region,
     mode: Mode,
+}
+
+impl Use {
+    pub fn is_empty(&self) -> bool {
+        self.region.is_empty()
+    }
+}
+
+struct Entry {
+    label: Label,
+    class: Class,
+    device: Option<Device>,
+    uses: Vec<Use>,
 }
 
 struct BufferFacts {
@@ -25,35 +40,39 @@ struct BufferFacts {
 }
 
 pub struct Log {
-    entries: Vec<(Label, Vec<Use>)>,
-    buffers: HashMap<u64, BufferFacts>,
+    entries: Vec<Entry>,
+    buffers: FxHashMap<u64, BufferFacts>,
     /// How many more commands it takes.
     room: usize,
 }
 
+/// A command's own label, or one that says which way a transfer goes.
+pub fn label_of(instruction: &Instruction) -> Label {
+    let host_side = instruction.operands.iter().position(|operand| operand.space == Space::HOST);
+    let kind = match instruction.work {
+        Work::Zero => "zero",
+        Work::Transfer { .. } => host_side.map_or("peer copy", |side| ["download", "upload"][side]),
+        _ => return instruction.label.clone(),
+    };
+    Label { kind, name: None, location: instruction.label.location }
+}
+
 impl Log {
     pub fn new(commands: usize) -> Self {
-        Self { entries: Vec::new(), buffers: HashMap::new(), room: commands }
+        Self { entries: Vec::new(), buffers: FxHashMap::default(), room: commands }
     }
 
     pub fn has_room(&self) -> bool {
         self.room > 0
     }
 
+    /// Adds an instruction for a queue on `device`, if there is room.
     #[cold]
-    pub fn record(&mut self, instruction: &Instruction) {
-        let spaces = || instruction.operands.iter().map(|operand| operand.space == Space::HOST);
-        let transfer = match instruction.work {
-            Work::Zero => Some("zero"),
-            Work::Transfer { .. } => {
-                Some(spaces().position(|on_host| on_host).map_or("peer copy", |side| ["download", "upload"][side]))
-            }
-            _ => None,
-        };
-        let label = instruction.label.clone();
-        let label = transfer.map_or(label, |kind| Label { kind, name: None, location: instruction.label.location });
-        self.room -= usize::from(transfer.is_none() && self.has_room());
-
+    pub fn record(&mut self, instruction: &Instruction, device: Option<&Device>) {
+        if !self.has_room() {
+            return;
+        }
+        self.room -= usize::from(!instruction.is_transfer());
         let uses = instruction.operands.iter().enumerate().map(|(slot, operand)| {
             let storage = operand.storage();
             self.buffers.entry(storage.number).or_insert_with(|| BufferFacts {
@@ -64,53 +83,69 @@ impl Log {
             let (region, mode) = (instruction.region(slot), instruction.bindings[slot].mode);
             Use { buffer: storage.number, space: operand.space, region, mode }
         });
-        let uses = uses.collect();
-        self.entries.push((label, uses));
+        let (label, class, uses) = (label_of(instruction), Class::of(instruction), uses.collect());
+        self.entries.push(Entry { label, class, device: device.cloned(), uses });
     }
 
     pub fn dag(&self) -> Dag {
+        self.dag_of_first(usize::MAX)
+    }
+
+    pub fn dag_of_first(&self, count: usize) -> Dag {
         let mut graph = DiGraph::new();
-        let mut histories = HashMap::new();
-        for (label, uses) in &self.entries {
+        for Entry { label, class, device, uses } in self.entries.iter().take(count) {
             let describe = |used: &Use| {
                 let buffer = &self.buffers[&used.buffer];
                 (buffer.name.clone(), used.region.display(buffer.dimensions).to_string())
             };
-            let node = graph.add_node(DagNode {
+            graph.add_node(DagNode {
                 kind: label.kind,
                 name: label.name.as_deref().map(str::to_owned),
                 location: label.location,
                 reads: uses.iter().filter(|used| used.mode.keeps()).map(describe).collect(),
                 writes: uses.iter().filter(|used| used.mode.writes()).map(describe).collect(),
+                class: *class,
+                device: device.clone(),
+                uses: uses.clone(),
             });
-            for used in uses {
-                let buffer = &self.buffers[&used.buffer];
-                let mut edges = Vec::<(Id, _, Region)>::new();
-                let history = histories.entry((used.buffer, used.space)).or_insert_with(|| History::new(buffer.extent));
-                let id = Id { serial: node.index() as u64, slot: 0 };
-                history.access(
-                    id,
-                    &used.region,
-                    used.mode,
-                    |_| true,
-                    |from, reason, part| {
-                        let joins = |region: &Region| region.hull(part).len() == region.len() + part.len();
-                        match edges.iter_mut().rev().find(|edge| (edge.0, edge.1) == (from, reason)) {
-                            Some((.., region)) if joins(region) => *region = region.hull(part),
-                            _ => edges.push((from, reason, *part)),
-                        }
-                    },
-                );
-                for (from, reason, region) in edges {
-                    let range = region.display(buffer.dimensions).to_string();
-                    graph.add_edge(
-                        NodeIndex::new(from.serial as usize),
-                        node,
-                        DagEdge { buffer: buffer.name.clone(), range, reason },
-                    );
-                }
-            }
         }
+        self.for_each_edge(count, |(from, to), buffer, region, reason| {
+            let edge =
+                DagEdge { buffer: buffer.name.clone(), range: region.display(buffer.dimensions).to_string(), reason };
+            graph.add_edge(NodeIndex::new(from), NodeIndex::new(to), edge);
+        });
         Dag::new(graph, !self.has_room())
+    }
+
+    /// The two ends of each edge, in the order of the later.
+    pub fn edges(&self) -> Vec<(usize, usize)> {
+        let mut edges = Vec::new();
+        self.for_each_edge(usize::MAX, |ends, _, _, _| edges.push(ends));
+        edges
+    }
+
+    fn for_each_edge(&self, count: usize, mut visit: impl FnMut((usize, usize), &BufferFacts, Region, Reason)) {
+        let mut histories = FxHashMap::default();
+        let entries = self.entries.iter().take(count).enumerate();
+        for (to, used) in entries.flat_map(|(to, entry)| entry.uses.iter().map(move |used| (to, used))) {
+            let buffer = &self.buffers[&used.buffer];
+            let mut edges = Vec::<(Id, _, Region)>::new();
+            let history = histories.entry((used.buffer, used.space)).or_insert_with(|| History::new(buffer.extent));
+            let mut latest = FxHashMap::default();
+            let add = |from, reason, part: &Region| {
+                let joins = |region: &Region| region.hull(part).len() == region.len() + part.len();
+                match latest.get(&(from, reason)).map(|&edge: &usize| &mut edges[edge].2) {
+                    Some(region) if joins(region) => *region = region.hull(part),
+                    _ => {
+                        latest.insert((from, reason), edges.len());
+                        edges.push((from, reason, *part));
+                    }
+                }
+            };
+            history.access(Id { serial: to as u64, slot: 0 }, &used.region, used.mode, |_| true, add);
+            edges
+                .into_iter()
+                .for_each(|(from, reason, region)| visit((from.serial as usize, to), buffer, region, reason));
+        }
     }
 }

@@ -10,6 +10,7 @@ mod operator;
 mod optimisations;
 mod region;
 mod setting;
+pub mod timeline;
 
 pub use access::{Binding, Mode};
 pub use classes::Real;

@@ -87,19 +87,25 @@ impl<'a> Planned<'a> {
     }
 
     pub fn hazard(&self, other: &Planned<'_>) -> Hazard {
+        self.meeting(other).0
+    }
+
+    /// The hazard, and for the strongest sort, an accessor of this kernel that causes it.
+    #[inline]
+    pub fn meeting(&self, other: &Planned<'_>) -> (Hazard, Option<&'a Access>) {
         let mut hazard = Hazard::None;
         for (access, copy, region) in self.used() {
             for (other_access, other_copy, other_region) in other.used() {
                 if copy == other_copy && (access.assigned || other_access.assigned) && region.overlaps(&other_region) {
                     let cell = self.cell(access);
                     if cell.is_none() || cell != other.cell(other_access) || !self.has_range_of(other) {
-                        return Hazard::AllItems;
+                        return (Hazard::AllItems, Some(access));
                     }
                     hazard = Hazard::SameItem;
                 }
             }
         }
-        hazard
+        (hazard, None)
     }
 
     /// Whether it can join the end of a fused group.

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::{Native, Packet, Storage, Task, TaskContext, TaskKind};
 use crate::kernel::{Fault, Launch};
+use crate::model::timeline::{Note, Stopwatch};
 use crate::model::{Binding, BufferId, Error, ErrorKind, Id, Mode, Optimisations, Region, Result, Space};
 
 /// What an instruction does with its bindings.
@@ -126,6 +127,8 @@ pub struct Instruction {
     pub applied: Optimisations,
     /// It was submitted to a queue of the CPU.
     pub on_cpu: bool,
+    /// Set if its running is to be reported.
+    pub note: Option<Note>,
     pub exchange: Option<Box<dyn Exchange>>,
     /// Why it failed. If this is set before it starts, it does not run.
     pub failure: Option<Error>,
@@ -150,6 +153,7 @@ impl Instruction {
             optimisations: Optimisations::all(),
             applied: Optimisations::empty(),
             on_cpu: false,
+            note: None,
             exchange: None,
             failure: None,
             bindings: SmallVec::new(),
@@ -173,6 +177,10 @@ impl Instruction {
     pub fn take_over(&mut self, other: &mut Self) {
         (self.id, self.optimisations, self.applied, self.on_cpu) =
             (other.id, other.optimisations, other.applied, other.on_cpu);
+        // A process has notes on all of its instructions or on none.
+        if other.note.is_some() {
+            self.note = other.note;
+        }
         self.work = std::mem::replace(&mut other.work, Work::Nothing);
         self.label = Label { name: other.label.name.take(), ..other.label };
         (self.exchange, self.failure) = (other.exchange.take(), other.failure.take());
@@ -202,6 +210,18 @@ impl Instruction {
     #[inline]
     pub fn commands(&self) -> u64 {
         if let Work::Packet(packet) = &self.work { packet.len() as u64 } else { 1 }
+    }
+
+    /// The notes of the commands that it stands for.
+    pub fn notes(&self) -> impl Iterator<Item = Note> {
+        let notes = if let Work::Packet(packet) = &self.work { &packet.notes } else { self.note.as_slice() };
+        notes.iter().copied()
+    }
+
+    /// Times it on this thread until the result is dropped, if it is to be reported.
+    #[inline]
+    pub fn stopwatch(&self) -> Option<Stopwatch> {
+        self.note.map(|_| Stopwatch::start(self.notes(), self.commands() > 1))
     }
 
     /// Whether it belongs to a window's epoch.
@@ -308,6 +328,7 @@ impl Instruction {
         if self.failure.is_some() {
             return;
         }
+        let _lap = self.stopwatch();
         match &self.work {
             Work::Kernel(launch) => {
                 // SAFETY: the caller's promise gives the kernel its bindings to itself.

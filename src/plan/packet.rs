@@ -10,12 +10,14 @@ use std::ops::Range;
 use super::{Instruction, Work};
 use crate::kernel::{Access, Kind, Launch, Pattern};
 use crate::model::Binding;
+use crate::model::timeline::Note;
 
 #[derive(Default)]
 pub struct Packet {
     /// Each kernel, and which bindings are its own.
     tasks: Vec<(Launch, Range<usize>)>,
     bindings: Vec<Binding>,
+    pub(super) notes: Vec<Note>,
 }
 
 impl Packet {
@@ -46,6 +48,7 @@ impl Packet {
             claim_ahead(&self.bindings, command.bindings.len());
             let start = self.bindings.len();
             self.bindings.extend_from_slice(&command.bindings);
+            command.note.iter().for_each(|note| self.notes.push(*note));
             self.tasks.push((launch, start..self.bindings.len()));
         }
     }
@@ -57,6 +60,7 @@ impl Packet {
     pub fn clear(&mut self) {
         self.tasks.clear();
         self.bindings.clear();
+        self.notes.clear();
     }
 }
 

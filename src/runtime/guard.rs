@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::ThreadId;
 
 use super::queue::forbid_in_task;
-use super::submit::Planning;
+use super::submit::{Planning, watch};
 use super::{Runtime, memory};
 use crate::device::Role;
 use crate::exec::{Executor, Goal, LiveGuard, Patience, State, Target};
@@ -38,7 +38,8 @@ impl Guard {
         refuse_deadlock(&state.guards, &request, thread).map_err(|error| error.context(&request.label))?;
 
         let State { planner, dispatch, guards } = &mut *state;
-        let edges = planner.plan(&mut request, &mut Planning { dispatch, log: None });
+        let edges = planner.plan(&mut request, &mut Planning { dispatch, log: None, device: None });
+        watch(dispatch, &mut request, None);
         let (id, label) = (request.id, request.label.clone());
         let (buffer, region, mode) = (request.operands[0].buffer, request.region(0), request.bindings[0].mode);
         guards.push(LiveGuard { id, buffer, region, mode, thread, held, label });
@@ -51,6 +52,7 @@ impl Guard {
         let (instruction, failure) = (node.instruction.take(), node.failure.clone());
         failure.iter().for_each(|error| state.dispatch.accounts.mark_seen(error));
         drop(state);
+        drop(instruction.as_ref().map(|instruction| instruction.stopwatch()));
         let guard = Self { executor, instruction };
         failure.map_or(Ok(guard), Err)
     }

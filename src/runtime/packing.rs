@@ -58,7 +58,7 @@ impl QueueState {
             return id;
         }
 
-        self.record(command);
+        self.record(&state.dispatch, command);
         let State { planner, dispatch, .. } = state;
         if dispatch.lanes.open_packet(lane, self.ticket.account).is_none() {
             self.open_packet(dispatch, command, target);
@@ -83,6 +83,7 @@ impl QueueState {
     fn open_packet(&self, dispatch: &mut Dispatch, first: &Instruction, target: Target) {
         let mut packet = Instruction::new(Label { kind: "a run of single tasks", name: None, ..first.label });
         (packet.id, packet.work) = (dispatch.schedule.reserve(), Work::Packet(dispatch.new_packet()));
+        packet.note = first.note;
         packet.optimisations = self.optimisations - Optimisations::FUSE;
         let packet = dispatch.boxed(&mut packet);
         dispatch.add(packet, target, Some(self.ticket.account), &[]);

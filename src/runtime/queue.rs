@@ -9,7 +9,7 @@ use super::Runtime;
 use super::packing::Infallible;
 use crate::device::{Device, DeviceKind};
 use crate::exec::{AccountId, DeviceLanes, Executor, Goal, Locked, Patience, State, Target};
-use crate::inspect::{Dag, Log};
+use crate::inspect::{self, Dag, Log};
 use crate::model::{Counters, Error, Id, Optimisations, Result, Space};
 use crate::plan::in_task;
 
@@ -35,7 +35,7 @@ pub struct QueueState {
     /// Whether streams of one-item kernels go in packets.
     pub(super) packs: bool,
     pub(super) infallible: Infallible,
-    /// Whether `log` has room. Both change under the rank's lock.
+    /// Whether `log` may have room, or the rank is watched. Both change under the rank's lock.
     pub(super) recording: AtomicBool,
     pub(super) log: Mutex<Log>,
 }
@@ -54,6 +54,7 @@ pub(super) fn forbid_in_task(action: &str) -> Result<()> {
 impl QueueState {
     pub fn new(runtime: Runtime, device: &Device, optimisations: Optimisations) -> Result<Arc<Self>> {
         crate::exec::check_stall_setting()?;
+        inspect::is_watching()?;
         let lanes = DeviceLanes::get(&runtime.executor, device)?;
         let account = runtime.executor.lock().dispatch.accounts.open();
         let ticket = Arc::new(Ticket { executor: runtime.executor.clone(), account });
@@ -122,7 +123,7 @@ impl QueueState {
     pub fn restart_log(&self, commands: usize) {
         let _state = self.runtime.executor.lock();
         *self.log.lock() = Log::new(commands);
-        self.recording.store(commands > 0, Ordering::Relaxed);
+        self.recording.store(true, Ordering::Relaxed);
     }
 }
 

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::QueueState;
 use crate::device::Device;
 use crate::exec::Executor;
+use crate::inspect;
 use crate::model::Result;
 
 /// Where a rank stands among those of its node.
@@ -37,7 +38,10 @@ thread_local! {
 impl Runtime {
     /// A runtime with a graph and threads of its own.
     pub fn new() -> Self {
-        Self { executor: Executor::new(), placement: Placement { rank_on_node: 0, sharers: 1 }, queues: None }
+        let executor = Executor::new();
+        // Making a queue reports a bad setting.
+        executor.lock().dispatch.watched_as = (inspect::is_watching() == Ok(true)).then_some(0);
+        Self { executor, placement: Placement { rank_on_node: 0, sharers: 1 }, queues: None }
     }
 
     /// The runtime that this thread has entered, or else the process's.
@@ -48,7 +52,8 @@ impl Runtime {
 
     /// The same graph and threads, as a rank of a world. Dropping one of its queues never waits, since
     /// a rank that fails must get to tell its peers; `drain` waits instead.
-    pub fn as_rank(&self, placement: Placement) -> Self {
+    pub fn as_rank(&self, rank: usize, placement: Placement) -> Self {
+        self.executor.lock().dispatch.watched_as.iter_mut().for_each(|watched_as| *watched_as = rank);
         Self { executor: self.executor.clone(), placement, queues: Some(Arc::new(Mutex::new(Some(Vec::new())))) }
     }
 

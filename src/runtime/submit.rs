@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering;
 use super::claim::refuse_claimed;
 use super::queue::forbid_in_task;
 use super::{QueueState, Ticket, memory};
-use crate::device::Role;
+use crate::device::{Device, Role};
 use crate::exec::{DeviceLanes, Dispatch, Executor, Goal, Locked, Patience, State, Target};
-use crate::inspect::Log;
+use crate::inspect::{self, Log};
 use crate::model::{Error, ErrorKind, Id, Memory, Optimisations, Result};
 use crate::plan::{Edge, Graph, Instruction, Task, TaskKind, Work};
 
@@ -21,6 +21,16 @@ const MOST_PENDING: usize = 4096;
 pub(super) struct Planning<'a> {
     pub dispatch: &'a mut Dispatch,
     pub log: Option<&'a mut Log>,
+    /// That of the queue, if there is one.
+    pub device: Option<&'a Device>,
+}
+
+/// Gives an instruction a note, if its rank is watched.
+#[inline]
+pub(super) fn watch(dispatch: &Dispatch, instruction: &mut Instruction, device: Option<&Device>) {
+    if let Some(rank) = dispatch.watched_as {
+        inspect::note(instruction, rank, device);
+    }
 }
 
 impl Graph for Planning<'_> {
@@ -36,8 +46,9 @@ impl Graph for Planning<'_> {
 
     fn add_transfer(&mut self, mut transfer: Instruction, edges: &[Edge]) {
         if let Some(log) = &mut self.log {
-            log.record(&transfer);
+            log.record(&transfer, self.device);
         }
+        watch(self.dispatch, &mut transfer, self.device);
         let target = self.dispatch.route_transfer(&transfer, edges);
         let transfer = self.dispatch.boxed(&mut transfer);
         self.dispatch.add(transfer, target, None, edges);
@@ -102,11 +113,11 @@ impl QueueState {
         if !may || !state.planner.bind_if_quiet(command, None) {
             return false;
         }
+        self.record(&state.dispatch, command);
         // SAFETY: its buffers are idle and in host memory, and the lock keeps them so. A kernel can call
         // no code of the user's, and this one is proved short.
         unsafe { command.run_here() };
         if command.failure.is_none() {
-            self.record(command);
             state.dispatch.accounts.get(self.ticket.account).counters.count(Optimisations::INLINE, 1);
         }
         command.failure.is_none()
@@ -144,9 +155,12 @@ impl QueueState {
         let State { planner, dispatch, .. } = state;
         dispatch.streak = 0;
         let mut log = self.recording.load(Ordering::Relaxed).then(|| self.log.lock());
-        let edges = planner.plan(command, &mut Planning { dispatch, log: log.as_deref_mut() });
+        let (device, has_run_inline) = (Some(&self.lanes.device), command.failure.is_some());
+        let edges = planner.plan(command, &mut Planning { dispatch, log: log.as_deref_mut(), device });
         drop(log);
-        self.record(command);
+        if !has_run_inline {
+            self.record(dispatch, command);
+        }
         let id = command.id;
         let command = dispatch.boxed(command);
         dispatch.add(command, target, Some(self.ticket.account), edges);
@@ -154,12 +168,18 @@ impl QueueState {
     }
 
     #[inline]
-    pub(super) fn record(&self, command: &Instruction) {
+    pub(super) fn record(&self, dispatch: &Dispatch, command: &mut Instruction) {
         if self.recording.load(Ordering::Relaxed) {
-            let mut log = self.log.lock();
-            log.record(command);
-            self.recording.store(log.has_room(), Ordering::Relaxed);
+            self.record_slowly(dispatch, command);
         }
+    }
+
+    #[cold]
+    fn record_slowly(&self, dispatch: &Dispatch, command: &mut Instruction) {
+        let (mut log, device) = (self.log.lock(), Some(&self.lanes.device));
+        log.record(command, device);
+        watch(dispatch, command, device);
+        self.recording.store(log.has_room() || dispatch.watched_as.is_some(), Ordering::Relaxed);
     }
 
     /// A buffer in host or managed memory is within a GPU's reach only if its driver allocated it.

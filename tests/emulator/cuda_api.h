@@ -88,6 +88,7 @@ Code cuStreamDestroy_v2(Stream* stream);
 Code cuEventCreate(Event** event, unsigned flags);
 Code cuEventRecord(Event* event, Stream* stream);
 Code cuEventQuery(Event* event);
+Code cuEventElapsedTime(float* milliseconds, Event* from, Event* to);
 Code cuEventDestroy_v2(Event* event);
 
 Code cuModuleLoadData(Module** module, const void* image);

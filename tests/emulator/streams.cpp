@@ -53,6 +53,8 @@ struct Stream : Handle<Stream> {
 struct Event : Handle<Event> {
     Context* context = current;
     Mark mark{};
+    // When the stream reached it. An event without timing has none.
+    std::shared_ptr<std::chrono::steady_clock::time_point> time;
 };
 
 static Stream* create_stream() {
@@ -116,14 +118,26 @@ Code cuStreamDestroy_v2(Stream* stream) {
 Code cuEventCreate(Event** event, unsigned flags) {
     ENTER;
     REQUIRE(flags < 4, InvalidValue);
-    return *event = new Event, Success;
+    *event = new Event;
+    if (!(flags & 2)) (*event)->time = std::make_shared<std::chrono::steady_clock::time_point>();
+    return Success;
 }
 
 Code cuEventRecord(Event* event, Stream* stream) {
     ENTER;
     REQUIRE(Event::exists(event) && event->context == context_of(stream), InvalidHandle);
+    if (auto time = event->time) enqueue(stream, [time] { *time = std::chrono::steady_clock::now(); });
     Lock lock(queues);
     return event->mark = stream->end(), Success;
+}
+
+Code cuEventElapsedTime(float* milliseconds, Event* from, Event* to) {
+    ENTER;
+    for (Event* event : {from, to}) {
+        REQUIRE(Event::exists(event) && event->time && event->mark.queue, InvalidHandle);
+        if (Lock{queues}, !event->mark.reached()) return NotReady;
+    }
+    return *milliseconds = std::chrono::duration<float, std::milli>(*to->time - *from->time).count(), Success;
 }
 
 // The real driver finds the context from the event, so this needs no current one.

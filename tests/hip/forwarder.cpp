@@ -157,12 +157,15 @@ hipError_t hipStreamSynchronize(hipStream_t stream) { return status(cuStreamSync
 hipError_t hipStreamDestroy(hipStream_t stream) { return status(cuStreamDestroy_v2(cuda(stream))); }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
-    REQUIRE(flags == (hipEventDisableTiming | hipEventReleaseToSystem));
-    return status(cuEventCreate(cuda(event), 2));
+    REQUIRE(flags == hipEventDefault || flags == (hipEventDisableTiming | hipEventReleaseToSystem));
+    return status(cuEventCreate(cuda(event), flags & hipEventDisableTiming));
 }
 
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
     return status(cuEventRecord(cuda(event), cuda(stream)));
+}
+hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t from, hipEvent_t to) {
+    return status(cuEventElapsedTime(milliseconds, cuda(from), cuda(to)));
 }
 hipError_t hipEventQuery(hipEvent_t event) { return status(cuEventQuery(cuda(event))); }
 hipError_t hipEventDestroy(hipEvent_t event) { return status(cuEventDestroy_v2(cuda(event))); }

@@ -11,6 +11,7 @@ use super::catalogue::{BatchKernel, Pages};
 use super::driver::{Grid, Relaunch};
 use super::group::{Group, Run};
 use super::stream::Stream;
+use super::timer::Timer;
 use super::workspace::Workspace;
 use crate::kernel::batch::{CAPACITIES, List, MOST_ROWS};
 use crate::kernel::{Launch, Pattern, Recipe};
@@ -277,6 +278,7 @@ impl Batcher {
             self.kernels.push(kernel.clone());
         }
 
+        stream.time(Timer::start);
         let (driver, function, arguments) = (stream.gpu.driver, kernel.entries[size], [list.words.as_ptr().cast()]);
         // SAFETY: the list is the entry point's parameter. What its instructions follow has finished, is
         // ahead on the stream or is ordered by the list's barriers; and they hold their buffers.

@@ -21,7 +21,7 @@ pub struct Gpu {
     pub pool: Pool,
     pub kernels: Kernels,
     pub catalogue: Catalogue,
-    ordinal: usize,
+    pub ordinal: usize,
     /// Made on first use, so that listing devices costs no memory on any.
     context: OnceLock<Context>,
 }

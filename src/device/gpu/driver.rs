@@ -5,6 +5,7 @@
 //! a failed allocation has the kind `OutOfMemory`.
 
 use std::ffi::{CStr, c_void};
+use std::time::Duration;
 
 use crate::model::{Memory, Result};
 
@@ -24,7 +25,7 @@ handles! {
     Context
     /// A stream that does not synchronise with the default one.
     Stream
-    /// An event without timing.
+    /// A point in a stream.
     Event
     /// Loaded code.
     Module
@@ -110,6 +111,9 @@ pub trait Driver: Send + Sync {
     /// The stream is not used again.
     unsafe fn destroy_stream(&self, stream: Stream);
     fn create_event(&self) -> Result<Event>;
+    fn create_timed_event(&self) -> Result<Event>;
+    /// The time on the device between two timed events that have been reached.
+    fn elapsed(&self, from: Event, to: Event) -> Result<Duration>;
     fn record(&self, event: Event, stream: Stream) -> Result<()>;
     /// Whether the stream has reached the event's last record.
     fn is_reached(&self, event: Event) -> Result<bool>;

@@ -92,6 +92,7 @@ impl GpuEngine {
 
     /// Hands back the instructions up to number `reached`.
     fn finish_up_to(&mut self, reached: u64, tray: &mut Tray) {
+        self.issuer.stream.time(|timer| timer.collect(reached));
         for number in self.issuer.issued - self.in_flight.len() as u64..reached {
             let mut instruction = self.in_flight.pop_front().expect("it was counted");
             if let (Work::Kernel(launch), Some(workspace)) = (&instruction.work, &self.issuer.workspace)

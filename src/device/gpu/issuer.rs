@@ -7,10 +7,11 @@ use super::driver::{Function, Grid};
 use super::group::{Group, Member, Run};
 use super::kernels;
 use super::stream::Stream;
+use super::timer::Timer;
 use super::workspace::Workspace;
 use crate::device::DeviceKind;
 use crate::kernel::{Launch, Recipe};
-use crate::model::{Binding, Optimisations, Result};
+use crate::model::{Binding, Optimisations, Result, timeline};
 use crate::plan::{Deferral, Instruction, Native, Packet, Planned, Work};
 
 /// The most small kernels that work is deferred past.
@@ -50,6 +51,10 @@ impl Issuer {
     /// Issues one instruction as it is. A failure to do so is the instruction's.
     pub fn issue(&mut self, instruction: &mut Instruction) {
         self.unfused = self.unfused.saturating_sub(1);
+        // A kernel's lap starts once it has been compiled.
+        if instruction.failure.is_none() && !matches!(instruction.work, Work::Kernel(_) | Work::Packet(_)) {
+            self.stream.time(Timer::start);
+        }
         let (bindings, handle) = (&instruction.bindings, self.stream.handle.0);
         let result = match &instruction.work {
             _ if instruction.failure.is_some() => Ok(()),
@@ -71,6 +76,7 @@ impl Issuer {
                 self.stream.gpu.make_current()
             }
         };
+        self.stream.time(|timer| timer.stop(self.issued, instruction.notes(), instruction.commands() > 1));
         result.unwrap_or_else(|error| instruction.fail(&error));
     }
 
@@ -83,6 +89,7 @@ impl Issuer {
         };
         let scratch = workspace.scratch(&self.stream, launch.gpu_scratch_bytes(bindings))?;
         let lent = workspace.lend(number, scratch);
+        self.stream.time(Timer::start);
         for phase in 0..launch.gpu_phases() {
             self.words.clear();
             let shape = launch.pack_alone(variant, bindings, &lent, phase, &mut self.words);
@@ -94,7 +101,9 @@ impl Issuer {
             };
             // SAFETY: the words are this kernel's parameter. What it follows has finished or is ahead on
             // the stream, and its instruction holds its buffers.
-            unsafe { gpu.driver.launch(self.stream.handle, function, &grid, &[self.words.as_ptr().cast()]) }?;
+            unsafe {
+                self.stream.gpu.driver.launch(self.stream.handle, function, &grid, &[self.words.as_ptr().cast()])
+            }?;
         }
         Ok(())
     }
@@ -134,7 +143,12 @@ impl Issuer {
             let outlet = Outlet { stream: &mut self.stream, workspace, recipe: &mut self.recipe, first, is_idle };
             if let Ok(taken @ 1..) = self.batcher.launch(&mut pages, run, most, outlet) {
                 apply(run, 0, taken, Optimisations::BATCH);
-                self.batcher.fused.iter().for_each(|&(start, len)| apply(run, start, len, Optimisations::FUSE));
+                self.stream
+                    .time(|timer| timer.stop(first, run.range(..taken).filter_map(|member| member.note), taken > 1));
+                for &(start, len) in &self.batcher.fused {
+                    apply(run, start, len, Optimisations::FUSE);
+                    timeline::fused(run.range(start..start + len).map(|member| member.note));
+                }
                 return taken;
             }
         }
@@ -193,8 +207,15 @@ impl Issuer {
             shared_bytes: 0,
             cooperative: false,
         };
+        let notes = || group.kernels().map(|kernel| kernel.instruction.note);
+        timeline::fused(notes());
+        self.stream.time(Timer::start);
         // SAFETY: as in `launch`; and fusion has kept the order of each item's accesses.
-        unsafe { self.stream.gpu.driver.launch(self.stream.handle, function, &grid, &[self.words.as_ptr().cast()]) }
+        let result = unsafe {
+            self.stream.gpu.driver.launch(self.stream.handle, function, &grid, &[self.words.as_ptr().cast()])
+        };
+        self.stream.time(|timer| timer.stop(self.issued, notes().flatten(), false));
+        result
     }
 }
 

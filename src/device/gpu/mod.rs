@@ -13,6 +13,7 @@ mod issuer;
 mod kernels;
 mod pool;
 mod stream;
+mod timer;
 mod vendor;
 mod workspace;
 

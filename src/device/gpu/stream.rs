@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Gpu;
 use super::driver::{self, Event};
+use super::timer::Timer;
 use crate::device::{Allocation, Copier};
 use crate::model::{Memory, Result, Span};
 
@@ -19,6 +20,8 @@ pub struct Stream {
     pub handle: driver::Stream,
     /// What stream tasks keep for this stream, such as a library's handle. It is lent to each of them.
     pub kept: RefCell<Vec<Box<dyn Any + Send>>>,
+    /// There is one if instructions are reported.
+    pub timer: Option<Box<Timer>>,
     /// Recorded events, each with the count of work that it follows.
     marks: VecDeque<(Event, u64)>,
     spare: Vec<Event>,
@@ -59,6 +62,7 @@ impl Stream {
             gpu: gpu.clone(),
             handle,
             kept: RefCell::default(),
+            timer: Timer::new(gpu, handle),
             marks: VecDeque::new(),
             spare: Vec::new(),
             marked: 0,
@@ -100,6 +104,12 @@ impl Stream {
         self.marks.push_back((event, count));
         self.marked = count;
         Ok(())
+    }
+
+    /// Tells the timer something, if there is one.
+    #[inline]
+    pub fn time(&mut self, tell: impl FnOnce(&mut Timer)) {
+        self.timer.as_deref_mut().map(tell).unwrap_or_default()
     }
 
     pub fn flag(&self) -> *mut u64 {
@@ -151,6 +161,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.abandon(0);
+        self.timer = None;
         self.kept.get_mut().clear();
         // SAFETY: the stream is empty, and neither it nor its events are used again.
         unsafe {

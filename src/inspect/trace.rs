@@ -1,0 +1,132 @@
+//! The journal as a timeline, in the trace-event JSON that Perfetto opens.
+//!
+//! A rank is a process there, and a thread or a stream is a thread. Slices of one track never overlap.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Write as _};
+use std::io::{self, Write};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::journal::Journal;
+
+/// What comes before the events, each of which starts with a comma, and what comes after.
+pub const FRAME: [&str; 2] =
+    ["{\"displayTimeUnit\":\"ns\",\"traceEvents\":[{\"ph\":\"M\",\"name\":\"syclet\"}", "\n]}\n"];
+
+/// The system's clock, which all processes share, read with the steadiness of `Instant`.
+pub struct Clock(Instant, Duration);
+
+impl Clock {
+    pub fn new() -> Self {
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        // Viewers read times as doubles, which have no room for the date.
+        Self(Instant::now(), Duration::new(time.as_secs() % 1_000_000, time.subsec_nanos()))
+    }
+
+    fn at(&self, instant: Instant) -> Duration {
+        self.1 + (instant - self.0)
+    }
+}
+
+struct Micros(Duration);
+
+impl fmt::Display for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:03}", self.0.as_micros(), self.0.subsec_nanos() % 1000)
+    }
+}
+
+/// A JSON string. Linking `serde_json` would add comparisons that break type inference in users' crates.
+struct Text<'a>(&'a str);
+
+impl fmt::Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_char('"')?;
+        for c in self.0.chars() {
+            if matches!(c, '"' | '\\' | ..' ') { write!(f, "\\u{:04x}", c as u32) } else { f.write_char(c) }?;
+        }
+        f.write_char('"')
+    }
+}
+
+/// Where a slice is drawn.
+#[derive(Clone, Copy)]
+struct Place {
+    process: usize,
+    thread: usize,
+    start: Duration,
+    end: Duration,
+}
+
+pub fn write(journal: &Journal, edges: &[(usize, usize)], clock: &Clock, out: &mut dyn Write) -> io::Result<()> {
+    let mut slices: Vec<_> = journal.slices.iter().collect();
+    slices.sort_by_key(|slice| slice.start);
+    let mut free_from = BTreeMap::<(usize, usize), Duration>::new();
+    // Where each instruction first ran, and where it finished.
+    let mut places = vec![None::<[Place; 2]>; journal.entries.len()];
+    for slice in slices {
+        let (start, end, process) = (clock.at(slice.start), clock.at(slice.end), slice.rank + 1);
+        let is_free = |track: &usize| free_from.get(&(process, *track)).is_none_or(|&free| free <= start);
+        let track = slice.track.or_else(|| (journal.tracks.len()..).find(is_free)).expect("tracks do not run out");
+        let free = free_from.entry((process, track)).or_default();
+        // A stream's clock is set now and then, which can make neighbours overlap by a moment.
+        let place = Place { process, thread: thread_id(process, track), start: start.max(*free), end: end.max(*free) };
+        *free = place.end;
+        for &member in &slice.members {
+            let [_, last] = places[member].get_or_insert([place; 2]);
+            *last = if place.end > last.end { place } else { *last };
+        }
+
+        let sites = || slice.row.0.iter().map(|&site| journal.sites.get(site));
+        let source = sites().map(|site| site.label.to_string()).collect::<Vec<_>>().join(", ");
+        write!(
+            out,
+            ",\n{{\"ph\":\"X\",\"name\":{},\"cat\":\"{}\",{},\"dur\":{},\
+             \"args\":{{\"source\":{},\"commands\":{},\"bytes\":{}}}}}",
+            Text(&journal.sites.title(&slice.row)),
+            sites().next().map_or("", |site| site.class.name()),
+            place.at(place.start),
+            Micros(place.end - place.start),
+            Text(&source),
+            slice.members.len(),
+            slice.bytes,
+        )?;
+    }
+
+    let mut name = |what: &str, process: usize, thread: usize, name: &str| {
+        let ids = format_args!("\"pid\":{process},\"tid\":{thread}");
+        write!(out, ",\n{{\"ph\":\"M\",\"name\":\"{what}_name\",{ids},\"args\":{{\"name\":{}}}}}", Text(name))
+    };
+    journal.ranks().into_iter().try_for_each(|rank| name("process", rank + 1, 0, &format!("rank {rank}")))?;
+    for &(process, track) in free_from.keys() {
+        name(
+            "thread",
+            process,
+            thread_id(process, track),
+            journal.tracks.get(track).map_or("communication", |name| name),
+        )?;
+    }
+
+    let mut drawn = BTreeSet::new();
+    for (from, to) in edges.iter().filter_map(|&(from, to)| Some((places[from]?[1], places[to]?[0]))) {
+        if from.start < to.start && drawn.insert((from.thread, from.start, to.thread, to.start)) {
+            // An arrow belongs to the slice that its time falls in.
+            let inside = |place: Place| place.at(place.start + Duration::from_nanos(1).min(place.end - place.start));
+            let arrow = format!("\"name\":\"needs\",\"cat\":\"edge\",\"id\":{}", from.process << 24 | drawn.len());
+            write!(out, ",\n{{\"ph\":\"s\",{arrow},{}}}", inside(from))?;
+            write!(out, ",\n{{\"ph\":\"f\",\"bp\":\"e\",{arrow},{}}}", inside(to))?;
+        }
+    }
+    Ok(())
+}
+
+/// Viewers take a thread's number to be unique among all processes.
+fn thread_id(process: usize, track: usize) -> usize {
+    process * 10_000 + track
+}
+
+impl Place {
+    fn at(&self, time: Duration) -> String {
+        format!("\"pid\":{},\"tid\":{},\"ts\":{}", self.process, self.thread, Micros(time))
+    }
+}
