@@ -1,8 +1,8 @@
 //! Runs several launches over the same items, a short stretch at a time, so that each finds the last
 //! one's elements in the nearest cache.
 //!
-//! Only the first to touch an array would miss, and memory would idle while the others compute. So the
-//! next stretch is fetched, a little after each launch, while this one is worked on.
+//! Only the first to touch an array would miss, and memory would idle while the others compute. So a
+//! coming stretch is fetched, a little after each launch, while this one is worked on.
 
 use std::ops::Range;
 
@@ -18,6 +18,9 @@ use crate::model::{Binding, Region};
 /// The most bytes of one array in a stretch. Streaming stores hold up the loads behind them, so where
 /// there are stand-ins it is half as long.
 const STRETCH_BYTES: usize = 8192;
+
+/// How far ahead of a stretch's start the fetching starts.
+const AHEAD_BYTES: usize = 12288;
 
 /// One of the launches.
 pub struct Part<'a> {
@@ -111,13 +114,13 @@ pub unsafe fn run(
                 let items = start..tile_items.end.min(start + most).min(row_end);
                 start = items.end;
 
-                // Where the next stretch of each array starts, and how many lines to fetch before each launch.
+                // Where a coming stretch of each array starts, and how many lines to fetch before each launch.
                 let mut wanted = SmallVec::<[(*const u8, usize); 8]>::new();
                 for (number, array) in arrays.iter().enumerate() {
                     let (place, bytes) = (memory.wrapping_add(number * room), items.len() * sources[number].size);
                     if !matches!(array.route, Route::StandIn { loaded: false, .. }) {
                         wanted.push((
-                            address(&running, number, items.end, array.lead),
+                            address(&running, number, items.start + AHEAD_BYTES / size, array.lead),
                             bytes.div_ceil(64).div_ceil(parts.len()),
                         ));
                     }
@@ -184,6 +187,7 @@ pub unsafe fn run(
     });
 }
 
+/// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 fn prefetch(address: *const u8) {
     // SAFETY: a prefetch touches nothing, whatever the address.
