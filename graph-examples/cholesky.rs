@@ -211,6 +211,9 @@ fn main() -> Result<()> {
         _ => "kernels",
     };
     println!("{n} x {n} in tiles of {TILE} on {}, with {how}", queue.device());
+    // An untimed corner comes first, to load the kernels and the library.
+    fill(&queue, n, &a)?;
+    cholesky.factor(&a.slice(a.shape().map(|side| 0..side.min(2 * TILE))))?;
     fill(&queue, n, &a)?;
     let seconds = common::timed(&queue, || cholesky.factor(&a))?;
     println!("time {seconds:.6} s, {:.1} GFLOP/s", (n as f64).powi(3) / 3.0 / seconds / 1e9);

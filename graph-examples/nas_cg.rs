@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!                                      +-> z += alpha p
-//! p -> (all_gather) -> q = A p -> p.q -+-> r -= alpha q -> r.r -> p = r + beta p -> next step
+//! p -> (all_gather) -> q = A p, p.q ---+-> r -= alpha q -> r.r -> p = r + beta p -> next step
 //! ```
 //!
 //! Each dot product stays on the device, with an `all_reduce` after it if there are several ranks. The
@@ -34,11 +34,11 @@ pub(crate) const CLASSES: [(&str, Class); 3] = [
     ("A", Class { n: 14000, entries: 11, shift: 20.0, zeta: 17.130235054029 }),
 ];
 
-/// Compressed rows: row `i` has the entries `starts[i]..starts[i + 1]`.
+/// Compressed rows, padded to whole fours of entries. Row `i` has the fours `starts[i]..starts[i + 1]`.
 pub(crate) struct Rows {
     pub starts: Vec<u32>,
-    pub columns: Vec<u32>,
-    pub values: Vec<f64>,
+    pub columns: Vec<[u32; 4]>,
+    pub values: Vec<[f64; 4]>,
 }
 
 impl Class {
@@ -65,9 +65,11 @@ impl Class {
         let mut rows = Rows { starts: vec![0], columns: Vec::new(), values: Vec::new() };
         for mut row in terms {
             row.sort_by_key(|term| term.0);
-            for same in row.chunk_by(|a, b| a.0 == b.0) {
-                rows.columns.push(same[0].0 as u32);
-                rows.values.push(same.iter().map(|term| term.1).sum());
+            let sum = |same: &[(usize, f64)]| (same[0].0 as u32, same.iter().map(|term| term.1).sum());
+            for four in Vec::from_iter(row.chunk_by(|a, b| a.0 == b.0).map(sum)).chunks(4) {
+                let four = [0, 1, 2, 3].map(|k| four.get(k).copied().unwrap_or((0, 0.0)));
+                rows.columns.push(four.map(|entry| entry.0));
+                rows.values.push(four.map(|entry| entry.1));
             }
             rows.starts.push(rows.columns.len() as u32);
         }
@@ -92,8 +94,8 @@ pub(crate) struct Solver<'a> {
     /// How many rows each rank has.
     counts: Vec<usize>,
     starts: Buffer<u32>,
-    columns: Buffer<u32>,
-    values: Vector,
+    columns: Buffer<[u32; 4]>,
+    values: Buffer<[f64; 4]>,
     /// The vector that is being multiplied, from all ranks.
     whole: Vector,
     /// The parts of each row's sum.
@@ -101,7 +103,7 @@ pub(crate) struct Solver<'a> {
 }
 
 /// How many items share a row on a GPU, so that neighbouring threads read neighbouring entries.
-const GPU_LANES: usize = 16;
+const GPU_LANES: usize = 8;
 
 impl<'a> Solver<'a> {
     pub fn new(queue: &'a Queue, world: &'a World, class: &Class) -> Self {
@@ -113,24 +115,29 @@ impl<'a> Solver<'a> {
         Self { queue, world, counts, starts, columns, values, whole, parts }
     }
 
-    /// q = A p, with `LANES` items for each row.
-    fn multiply<const LANES: usize>(&self, p: &Vector, q: &Vector) -> Result<()> {
+    /// q = A p and pq = p.q, with `LANES` items for each row.
+    fn multiply<const LANES: usize>(&self, p: &Vector, q: &Vector, pq: &Scalar) -> Result<()> {
         let alone = self.world.size() == 1;
         if !alone {
             self.queue.submit(|h| h.all_gather_uneven(self.world, &self.counts, h.read(p), h.write(&self.whole)))?;
         }
         self.queue.submit(|h| {
             let (starts, columns, values) = (h.read(&self.starts), h.read(&self.columns), h.read(&self.values));
-            let (p, mut parts) = (h.read(if alone { p } else { &self.whole }), h.write(&self.parts));
+            let (whole, p) = (h.read(if alone { p } else { &self.whole }), h.read(p));
+            let (mut parts, mut pq) = (h.write(&self.parts), h.reduction(pq, Sum));
             let products = kernel!(move |item| {
                 let (row, mut sum) = (item / LANES, 0.0);
                 for k in (starts[row] as usize + item % LANES..starts[row + 1] as usize).step_by(LANES) {
-                    sum += values[k] * p[columns[k] as usize];
+                    let ([a, b, c, d], [i, j, l, m]) = (values[k], columns[k]);
+                    let first = a * whole[i as usize] + b * whole[j as usize];
+                    sum += first + (c * whole[l as usize] + d * whole[m as usize]);
                 }
                 parts[item] = sum;
+                pq.combine(p[row] * sum);
             });
             h.parallel_for(q.len() * LANES, products).named("products")
         })?;
+        self.total(pq)?;
         self.queue.submit(|h| {
             let (parts, mut q) = (h.read(&self.parts), h.write(q));
             let sums = kernel!(move |row| {
@@ -150,6 +157,11 @@ impl<'a> Solver<'a> {
             let (n, x, y, mut sum) = (x.len(), h.read(x), h.read(y), h.reduction(result, Sum));
             h.parallel_for(n, kernel!(move |i| sum.combine(x[i] * y[i]))).named("dot")
         })?;
+        self.total(result)
+    }
+
+    /// Sums the ranks' parts of a dot product.
+    fn total(&self, result: &Scalar) -> Result<()> {
         if self.world.size() > 1 {
             self.queue.submit(|h| h.all_reduce_in_place(self.world, Sum, h.read_write(result)))?;
         }
@@ -164,22 +176,21 @@ impl<'a> Solver<'a> {
         })
     }
 
-    /// Runs the benchmark, and returns the last x.z.
-    pub fn run(&self) -> Result<f64> {
+    /// Runs so many rounds from the start, and returns the last x.z.
+    pub fn run(&self, rounds: usize) -> Result<f64> {
         let (queue, n) = (self.queue, self.counts[self.world.rank()]);
         let multiply = if queue.device().kind().is_gpu() { Self::multiply::<GPU_LANES> } else { Self::multiply::<1> };
         let [x, z, r, p, q] = ["x", "z", "r", "p", "q"].map(|name| Vector::new(n).named(name));
         let [mut rr, mut last_rr, pq, xz, zz] = [(); 5].map(|()| Scalar::new(1));
         queue.submit(|h| h.fill(h.write(&x), 1.0))?;
-        for _ in 0..ROUNDS {
+        for _ in 0..rounds {
             queue.submit(|h| h.fill(h.write(&z), 0.0))?;
             queue.submit(|h| h.copy(h.read(&x), h.write(&r)))?;
             queue.submit(|h| h.copy(h.read(&x), h.write(&p)))?;
             self.dot(&r, &r, &rr)?;
             for _ in 0..STEPS {
                 std::mem::swap(&mut rr, &mut last_rr);
-                multiply(self, &p, &q)?;
-                self.dot(&p, &q, &pq)?;
+                multiply(self, &p, &q, &pq)?;
                 self.add(&z, 1.0, [&last_rr, &pq], &p)?;
                 self.add(&r, -1.0, [&last_rr, &pq], &q)?;
                 self.dot(&r, &r, &rr)?;
@@ -204,8 +215,10 @@ fn main() -> Result<()> {
     World::run(1, |world| {
         let queue = Queue::for_rank(world)?;
         let solver = Solver::new(&queue, world, &class);
+        // As in the NAS rules, an untimed round comes first. It moves the data and loads the kernels.
+        solver.run(1)?;
         let start = std::time::Instant::now();
-        let xz = solver.run()?;
+        let xz = solver.run(ROUNDS)?;
         let (seconds, zeta) = (start.elapsed().as_secs_f64(), class.check(xz)?);
         if world.rank() == 0 {
             println!("class {name}, ranks {}, on {}: zeta {zeta:.13}", world.size(), queue.device());

@@ -20,7 +20,7 @@ pub(crate) const BATCH: usize = 128;
 pub(crate) struct Class {
     pub pairs: usize,
     sums: [f64; 2],
-    pub accepted: u64,
+    pub accepted: usize,
 }
 
 pub(crate) const CLASSES: [(&str, Class); 2] = [
@@ -29,13 +29,14 @@ pub(crate) const CLASSES: [(&str, Class); 2] = [
 ];
 
 impl Class {
-    /// The sums of the deviates, and how many pairs were accepted.
-    pub fn run(&self, queue: &Queue) -> Result<([f64; 2], u64)> {
-        let (sums, accepted) = (Buffer::<[f64; 2]>::new(1), Buffer::<u64>::new(1));
+    /// The two sums of deviates, and how many pairs were accepted.
+    pub fn run(&self, queue: &Queue) -> Result<[f64; 3]> {
+        let totals = Buffer::<[f64; 3]>::new(1);
         queue.submit(|h| {
-            let (mut sums, mut accepted) = (h.reduction(&sums, Sum), h.reduction(&accepted, Sum));
+            let mut totals = h.reduction(&totals, Sum);
             let draw = kernel!(move |batch| {
                 let mut state = skip(SEED, (2 * BATCH * batch) as u64);
+                let (mut sx, mut sy, mut count) = (0.0, 0.0, 0.0);
                 for _ in 0..BATCH {
                     let first = next(state);
                     state = next(first);
@@ -43,31 +44,31 @@ impl Class {
                     let t = x * x + y * y;
                     if t <= 1.0 {
                         let factor = (-2.0 * t.ln() / t).sqrt();
-                        sums.combine([x * factor, y * factor]);
-                        accepted.combine(1);
+                        (sx, sy, count) = (sx + x * factor, sy + y * factor, count + 1.0);
                     }
                 }
+                totals.combine([sx, sy, count]);
             });
             h.parallel_for(self.pairs / BATCH, draw)
         })?;
-        Ok((sums.to_vec()?[0], accepted.to_vec()?[0]))
+        Ok(totals.to_vec()?[0])
     }
 
-    pub fn check(&self, [sx, sy]: [f64; 2], accepted: u64) -> Result<()> {
+    pub fn check(&self, [sx, sy, accepted]: [f64; 3]) -> Result<()> {
         common::check_close("sx", sx, self.sums[0], 1e-8)?;
         common::check_close("sy", sy, self.sums[1], 1e-8)?;
-        common::check(accepted == self.accepted, "the count of accepted pairs")
+        common::check(accepted == self.accepted as f64, "the count of accepted pairs")
     }
 }
 
 fn main() -> Result<()> {
     let ((name, class), queue) = (common::class(&CLASSES)?, Queue::new()?);
     let start = std::time::Instant::now();
-    let ([sx, sy], accepted) = class.run(&queue)?;
+    let totals @ [sx, sy, accepted] = class.run(&queue)?;
     let seconds = start.elapsed().as_secs_f64();
     println!("class {name} on {}: sx {sx:.15e}, sy {sy:.15e}, {accepted} pairs accepted", queue.device());
     println!("time {seconds:.6} s, {:.1} million pairs/s", class.pairs as f64 / seconds / 1e6);
-    class.check([sx, sy], accepted)?;
+    class.check(totals)?;
     println!("verified");
     Ok(())
 }

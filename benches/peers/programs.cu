@@ -284,14 +284,18 @@ CASE(nas_ep) {
 
 // NAS CG: three launches a step, with every dot product in a place of its own on the device.
 
-constexpr int ROW_LANES = 16;
+constexpr int ROW_LANES = 8;
 
-__global__ void multiply(int n, const uint32_t* starts, const uint32_t* columns, const double* values,
+__global__ void multiply(int n, const uint32_t* starts, const uint4* columns, const Row* values,
                          const double* __restrict__ p, double* q, double* pq) {
     int row = item() / ROW_LANES, lane = item() % ROW_LANES;
     double sum = 0;
     if (row < n)
-        for (uint32_t k = starts[row] + lane, end = starts[row + 1]; k < end; k += ROW_LANES) sum += values[k] * p[columns[k]];
+        for (uint32_t k = starts[row] + lane, end = starts[row + 1]; k < end; k += ROW_LANES) {
+            Row four = values[k];
+            uint4 at = columns[k];
+            sum += (four.a * p[at.x] + four.b * p[at.y]) + (four.c * p[at.z] + four.d * p[at.w]);
+        }
     for (int half = ROW_LANES / 2; half; half /= 2) sum += __shfl_down_sync(~0u, sum, half, ROW_LANES);
     bool stores = row < n && lane == 0;
     if (stores) q[row] = sum;

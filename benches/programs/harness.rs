@@ -18,6 +18,8 @@ const BLOCKS: usize = 7;
 const BLOCK_SECONDS: f64 = 0.01;
 const LONG_SECONDS: f64 = 0.1;
 
+pub const HEADING: &str = "case           size   unit        syclet    by hand   ratio   us a run";
+
 /// What one run amounts to.
 #[derive(Clone, Copy)]
 pub enum Work {
@@ -60,7 +62,6 @@ impl<'a> Bench<'a> {
             ),
             _ => return Err(Error::other("run one rank, on the CPU or on CUDA with PROGRAMS_CU set to programs.so")),
         };
-        println!("{}\ncase           size   unit        syclet    by hand   ratio   us a run", queue.device());
         Ok(Self { world, queue, is_large: false, library })
     }
 
@@ -85,12 +86,22 @@ impl<'a> Bench<'a> {
         unsafe { Buffer::adopt(&self.queue, memory.ptr(), shape, memory) }
     }
 
+    fn words<T: Element, I: Index>(&self, twin: Twin<T, I>) -> Result<Buffer<u32>> {
+        let Array { first, bytes } = twin.array();
+        // SAFETY: as in `result`; and any bits are a `u32`.
+        unsafe { Buffer::adopt(&self.queue, first.cast(), bytes / 4, twin.0) }
+    }
+
     /// Fails unless both versions computed the same bits, and not only zeros.
     pub fn agree<T: Element, I: Index>(&self, ours: &Buffer<T, I>, theirs: Twin<T, I>) -> Result<()> {
-        let (ours, theirs) = (ours.host_read()?, self.result(theirs)?.host_read()?);
-        let [ours, theirs]: [&[u8]; 2] =
-            [&ours, &theirs].map(|all| bytemuck::cast_slice(all.view().as_slice().expect("it is a whole buffer")));
-        let is_right = ours == theirs && ours.iter().any(|&byte| byte != 0);
+        let (ours, theirs) = (self.words(self.twin(ours)?)?, self.words(theirs)?);
+        let counts = Buffer::<[usize; 2]>::new(1);
+        self.queue.submit(|h| {
+            let (len, x, y, mut counts) = (ours.len(), h.read(&ours), h.read(&theirs), h.reduction(&counts, Sum));
+            h.parallel_for(len, kernel!(move |i| counts.combine([usize::from(x[i] != y[i]), usize::from(x[i] != 0)])))
+        })?;
+        let [differing, nonzero] = counts.to_vec()?[0];
+        let is_right = differing == 0 && nonzero > 0;
         if is_right { Ok(()) } else { Err(Error::other("wrong result: the two versions differ, or did nothing")) }
     }
 

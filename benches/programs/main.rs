@@ -7,6 +7,8 @@ mod features;
 mod harness;
 mod programs;
 
+use std::process::Command;
+
 use harness::Bench;
 use syclet::prelude::*;
 use syclet::{Error, Result};
@@ -29,17 +31,25 @@ fn main() -> Result<()> {
         words.iter().any(|word| word == name) || !words.iter().any(|word| among.contains(&word.as_str()))
     };
 
-    World::run(1, |world| {
-        let (mut bench, mut failed) = (Bench::new(world)?, Vec::new());
-        for size in SIZES.into_iter().filter(|size| is_chosen(size, &SIZES)) {
-            bench.is_large = size == "large";
-            for (name, case) in cases.iter().filter(|(name, _)| is_chosen(name, &names)) {
-                if let Err(error) = case(&bench) {
-                    eprintln!("{name}, {size}: {error}");
-                    failed.push(*name);
-                }
-            }
+    let sizes: Vec<_> = SIZES.into_iter().filter(|size| is_chosen(size, &SIZES)).collect();
+    let chosen: Vec<_> = cases.iter().filter(|(name, _)| is_chosen(name, &names)).collect();
+    if let [(name, case)] = chosen[..] {
+        return World::run(1, |world| {
+            let mut bench = Bench::new(world)?;
+            sizes.iter().try_for_each(|&size| {
+                bench.is_large = size == "large";
+                case(&bench).map_err(|error| Error::other(format!("{name}, {size}: {error}")))
+            })
+        });
+    }
+
+    // Each case is a process, as it would be in use, so that none shares its batch kernel with the others.
+    println!("{}\n{}", Device::best()?, harness::HEADING);
+    let mut failed = Vec::new();
+    for (name, _) in chosen {
+        if !Command::new(std::env::current_exe()?).arg(name).args(&sizes).status()?.success() {
+            failed.push(*name);
         }
-        if failed.is_empty() { Ok(()) } else { Err(Error::other(format!("failed: {}", failed.join(", ")))) }
-    })
+    }
+    if failed.is_empty() { Ok(()) } else { Err(Error::other(format!("failed: {}", failed.join(", ")))) }
 }

@@ -81,22 +81,20 @@ fn transpose(b: &Bench) -> Result<()> {
 fn ep(b: &Bench) -> Result<()> {
     let (class, results) = (class(b, &nas_ep::CLASSES), b.twin(&Buffer::<[f64; 3]>::new(1))?);
     let by_hand = ByHand("nas_ep", simple::nas_ep, class.pairs, &[results.array()]);
-    b.race(Flops(9 * class.pairs + 8 * class.accepted as usize), by_hand, |queue| {
-        class.run(queue).and_then(|(sums, accepted)| class.check(sums, accepted))
-    })?;
-    let [sx, sy, accepted] = b.result(results)?.to_vec()?[0];
-    class.check([sx, sy], accepted as u64)
+    b.race(Flops(9 * class.pairs + 8 * class.accepted), by_hand, |queue| class.check(class.run(queue)?))?;
+    class.check(b.result(results)?.to_vec()?[0])
 }
 
 fn cg(b: &Bench) -> Result<()> {
     let class = class(b, &nas_cg::CLASSES);
     let (ours, rows) = (nas_cg::Solver::new(&b.queue, b.world, &class), class.rows(0..class.n));
-    let work = Flops(nas_cg::ROUNDS * nas_cg::STEPS * (2 * rows.values.len() + 10 * class.n));
+    let entries = rows.values.as_flattened().iter().filter(|&&value| value != 0.0).count();
+    let work = Flops(nas_cg::ROUNDS * nas_cg::STEPS * (2 * entries + 10 * class.n));
     let (starts, columns) = (b.twin(&rows.starts.into())?, b.twin(&rows.columns.into())?);
     let (values, vectors) = (b.twin(&rows.values.into())?, b.twin(&Buffer::<f64>::new(5 * class.n))?);
     let xz = b.twin(&Buffer::<f64>::new(1))?;
     let arrays = [starts.array(), columns.array(), values.array(), vectors.array(), xz.array()];
-    b.race(work, ByHand("nas_cg", simple::nas_cg, class.n, &arrays), |_| class.check(ours.run()?))?;
+    b.race(work, ByHand("nas_cg", simple::nas_cg, class.n, &arrays), |_| class.check(ours.run(nas_cg::ROUNDS)?))?;
     class.check(b.result(xz)?.to_vec()?[0]).map(drop)
 }
 

@@ -118,14 +118,18 @@ pub fn nas_ep(pairs: usize, arrays: &mut Arrays) {
 /// The product with the matrix is shared out, with its dot product. The vectors are too short for that.
 pub fn nas_cg(n: usize, arrays: &mut Arrays) {
     const ROWS: usize = 128;
-    let (starts, columns, values) = (&*arrays.take::<u32>(), &*arrays.take::<u32>(), &*arrays.take::<f64>());
+    let (starts, columns, values) = (&*arrays.take::<u32>(), &*arrays.take::<[u32; 4]>(), &*arrays.take::<[f64; 4]>());
     let mut vectors = arrays.take::<f64>().chunks_mut(n);
     let [x, z, r, p, q] = std::array::from_fn(|_| vectors.next().expect("there are five"));
     let multiply = |p: &[f64], q: &mut [f64]| -> f64 {
         let parts = q.par_chunks_mut(ROWS).enumerate().map(|(part, q)| {
             for (q, ends) in q.iter_mut().zip(starts[part * ROWS..].windows(2)) {
                 let row = ends[0] as usize..ends[1] as usize;
-                *q = values[row.clone()].iter().zip(&columns[row]).map(|(value, &at)| value * p[at as usize]).sum();
+                let fours = values[row.clone()].iter().zip(&columns[row]).map(|(values, columns)| {
+                    let product = |k: usize| values[k] * p[columns[k] as usize];
+                    (product(0) + product(1)) + (product(2) + product(3))
+                });
+                *q = fours.sum();
             }
             super::dot(&p[part * ROWS..][..q.len()], q)
         });
