@@ -175,25 +175,36 @@ impl<'a> Cholesky<'a> {
 
 /// Checks the factor `u` of the matrix of side `n`, and returns |A - L L^T| / |A| in the Frobenius norm.
 pub(crate) fn check(queue: &Queue, n: usize, u: &Matrix) -> Result<f64> {
-    /// How many columns an item has. It divides `BLOCK`.
+    /// The rows and columns that an item has. They divide `BLOCK`.
+    const ROWS: usize = 4;
     const WIDTH: usize = 16;
     let squares = Buffer::<[f64; 2]>::new(1);
     queue.submit(|h| {
         let (u, mut sums) = (h.read(u), h.reduction(&squares, Sum));
-        let compare = kernel!(move |[strip, i]| if i < (strip + 1) * WIDTH {
-            let mut products = [0.0f64; WIDTH];
-            for k in 0..i + 1 {
-                for c in 0..WIDTH {
-                    products[c] += u[[k, i]] * u[[k, strip * WIDTH + c]];
+        let compare = kernel!(move |[strip, band]| {
+            let (top, left, mut products) = (band * ROWS, strip * WIDTH, [[0.0f64; WIDTH]; ROWS]);
+            if top >= left + WIDTH {
+                return;
+            }
+            for k in 0..top + ROWS {
+                for r in 0..ROWS {
+                    let factor = if k <= top + r { u[[k, top + r]] } else { 0.0 };
+                    for c in 0..WIDTH {
+                        products[r][c] += factor * u[[k, left + c]];
+                    }
                 }
             }
-            for c in i.saturating_sub(strip * WIDTH)..WIDTH.min(n - strip * WIDTH) {
-                let a = element(n, i, strip * WIDTH + c);
-                let copies = if i == strip * WIDTH + c { 1.0 } else { 2.0 };
-                sums.combine([copies * (a - products[c]) * (a - products[c]), copies * a * a]);
+            for r in 0..ROWS {
+                for c in 0..WIDTH {
+                    let (i, j) = (top + r, left + c);
+                    if i <= j && j < n {
+                        let (a, copies) = (element(n, i, j), if i == j { 1.0 } else { 2.0 });
+                        sums.combine([copies * (a - products[r][c]) * (a - products[r][c]), copies * a * a]);
+                    }
+                }
             }
         });
-        h.parallel_for([n.div_ceil(WIDTH), n], compare)
+        h.parallel_for([n.div_ceil(WIDTH), n.div_ceil(ROWS)], compare)
     })?;
     let [difference, matrix] = squares.to_vec()?[0];
     let error = (difference / matrix).sqrt();

@@ -249,3 +249,53 @@ fn a_kernel_can_decide_how_many_items_the_next_has() {
         Ok(())
     });
 }
+
+#[test]
+fn rows_chunks_and_structs_are_right_at_any_alignment() {
+    on_each_device(|queue| {
+        for (skip, len) in [(0, 4), (1, 4), (0, 5), (4, 8)] {
+            let (rows, runs) = (Buffer2::<u32>::new([300, skip + len]), Buffer::<u32>::new(skip + 300 * len));
+            let (rows, runs, pairs) = (rows.slice([0..300, skip..skip + len]), runs.slice(skip..), Buffer::new(300));
+            queue.submit(|h| {
+                let (mut m, mut c, mut p) = (h.write(&rows), h.write(&runs).chunks(len), h.write(&pairs));
+                h.parallel_for(
+                    300,
+                    kernel!(move |i| {
+                        for k in 0..4 {
+                            (m[[i, k]], c[[i, k]]) = ((4 * i + k) as u32, (4 * i + k) as u32);
+                        }
+                        p[i] = [i as u32, 7];
+                    }),
+                )
+            })?;
+            for all in [rows.to_vec()?, runs.to_vec()?] {
+                assert!(all.chunks(len).flat_map(|own| &own[..4]).copied().eq(0..1200), "{skip} skipped, {len} long");
+            }
+            assert!(pairs.to_vec()?.into_iter().eq((0..300).map(|i| [i, 7])));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn long_ranges_of_narrow_elements_are_right_at_any_alignment() {
+    on_each_device(|queue| {
+        let n = (1 << 20) + 5000;
+        for (start, shift) in [(0, 0), (16, 32), (3, 0), (0, 1)] {
+            let (bytes, sums) = (Buffer::<u8>::new(n + shift).slice(shift..), Buffer::<u16>::new(n));
+            queue
+                .submit(|h| {
+                    let mut x = h.write(&bytes);
+                    h.parallel_for(start..n, kernel!(move |i| x[i] = (i % 251) as u8))
+                })?
+                .wait()?;
+            queue.submit(|h| {
+                let (x, mut y) = (h.read(&bytes), h.read_write(&sums));
+                h.parallel_for(start..n, kernel!(move |i| y[i] += 3 * x[i] as u16))
+            })?;
+            let expected = (0..n).map(|i| if i < start { 0 } else { 3 * (i % 251) as u16 });
+            assert!(sums.to_vec()?.into_iter().eq(expected), "from {start}, shifted by {shift}");
+        }
+        Ok(())
+    });
+}

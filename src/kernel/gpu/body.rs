@@ -69,7 +69,10 @@ impl<'a> Writer<'a> {
         match statement {
             Statement::Phase(phase) => self.phase(phase),
             Statement::Define(id) => self.define(*id),
-            Statement::Store(place, value) => self.line(format_args!("{} = v{value};", self.place(place))),
+            Statement::Store(place, value) => match self.pieces.store_in_row(place, *value) {
+                Some(store) => self.line(store),
+                None => self.line(format_args!("{} = v{value};", self.place(place))),
+            },
             Statement::Combine(accessor, value) => {
                 let prefix = self.pieces.prefix;
                 self.line(format_args!(
@@ -171,7 +174,7 @@ impl<'a> Writer<'a> {
                     format!("item.a{accessor}")
                 } else {
                     let index: Vec<_> = index.iter().map(|id| format!("v{id}")).collect();
-                    format!("a{accessor}[{}]", self.pieces.offset(*accessor, &index))
+                    self.pieces.element_at(*accessor, &format!("a{accessor}"), &index)
                 };
                 (text, self.pieces.program.ir.accessors[*accessor].element.into())
             }

@@ -128,7 +128,7 @@ impl Recipe {
             }
             for link in self.links.iter().filter(|link| usize::from(link.holder.0) == m) {
                 let a = usize::from(link.holder.1);
-                let element = format!("p.a{a}[{}]", member.offset(a, &index));
+                let element = member.element_at(a, &format!("p.a{a}"), &index);
                 let in_member =
                     |statement| format!("    {{ auto& p = all.m{m}; auto& item = items.m{m}; {statement}; }}\n");
                 match link.from {

@@ -2,6 +2,7 @@
 //!
 //! Invariant: the source depends only on the program, the [`Variant`] and the warp's width.
 
+mod alignment;
 pub mod batch;
 mod body;
 mod fused;
@@ -26,6 +27,8 @@ use crate::model::{Binding, Region};
 pub struct Variant {
     /// The accessors whose indices are not proved in bounds.
     checked: Accessors,
+    /// The accessors whose elements, rows, chunks or runs are aligned for wide loads and stores.
+    aligned: Accessors,
     /// Whether positions, indices and strides need more than 31 bits.
     wide: bool,
     /// The shape of a work-group, if there are any.
@@ -103,7 +106,12 @@ impl Launch {
             accessor.dimensions > 1 && (large(end) || large(&stride[3 - accessor.dimensions..]))
         });
         let large_range = program.dimensions > 1 && (large(&self.range.end) || large(&[self.range.len()]));
-        Variant { checked, wide: large_accessor || large_range, group: self.group_shape() }
+        Variant {
+            checked,
+            aligned: self.aligned(bindings),
+            wide: large_accessor || large_range,
+            group: self.group_shape(),
+        }
     }
 
     /// The source of a kernel named `syclet_kernel`, for warps of `lanes` threads.
@@ -150,7 +158,8 @@ impl Launch {
         let items = self.range.len();
         let mut tiling = Tiling::of(items);
         if self.program.kind == Kind::Items && !self.program.reduces() && tiling.depth > IN_FLIGHT {
-            tiling.depth = items.div_ceil(LANES * MAX_BLOCKS).next_power_of_two().max(IN_FLIGHT);
+            let least = Pieces::new(self.program, variant, "").run_items().unwrap_or(IN_FLIGHT);
+            tiling.depth = items.div_ceil(LANES * MAX_BLOCKS).next_power_of_two().max(least);
             tiling.tiles = items.div_ceil(tiling.tile_items());
         }
         self.pack_tiled(tiling, variant, bindings, gpu, phase, words)

@@ -27,6 +27,14 @@ const SINGLE_WITH_REDUCTION: &str = "    @item item;
     @end(p, lane, block);
 ";
 
+impl Program {
+    /// Whether the body is so short that memory sets the pace.
+    #[inline]
+    pub(super) fn is_short(&self) -> bool {
+        self.operations.is_some_and(|operations| operations <= 64)
+    }
+}
+
 /// The C++ of one variant of a program.
 pub struct Pieces<'a> {
     pub(super) program: &'a Program,
@@ -54,7 +62,7 @@ impl<'a> Pieces<'a> {
 
     /// How many items a thread should have in flight.
     pub fn in_flight(&self) -> usize {
-        if self.program.operations.is_some_and(|operations| operations <= 64) { IN_FLIGHT } else { 1 }
+        if self.program.is_short() { IN_FLIGHT } else { 1 }
     }
 
     /// All the pieces. They follow [`prelude`](super::prelude).
@@ -83,7 +91,7 @@ impl<'a> Pieces<'a> {
         index.iter().zip(3 - index.len()..).map(term).collect::<Vec<_>>().join(" + ")
     }
 
-    fn element(&self, accessor: usize) -> String {
+    pub(super) fn element(&self, accessor: usize) -> String {
         types::name(&self.program.ir.accessors[accessor].element.into())
     }
 
@@ -159,7 +167,7 @@ impl<'a> Pieces<'a> {
         let [mut members, mut load, mut store, mut pointers, mut arguments] = [const { String::new() }; 5];
         for (a, access) in accesses.iter().enumerate() {
             if self.holds(a) {
-                let element = format!("p.a{a}[{}]", self.offset(a, &index));
+                let element = self.element_at(a, &format!("p.a{a}"), &index);
                 members += &format!(" {} a{a};", self.element(a));
                 if !access.always_assigned {
                     load += &format!("    item.a{a} = {element};\n");
@@ -192,7 +200,10 @@ impl<'a> Pieces<'a> {
         let tiles = match self.program.kind {
             Kind::Single if self.program.reduces() => SINGLE_WITH_REDUCTION.into(),
             Kind::Single => "    @item item;\n    @lane lane;\n    @body(p, item, lane);\n".into(),
-            Kind::Items => tiles("    const u64 count = p.items;\n".into()),
+            Kind::Items => {
+                let runs = self.run_items().map(|items| self.runs(items)).unwrap_or_default();
+                tiles(runs + "    const u64 count = p.items;\n")
+            }
             Kind::Counted => {
                 let (a, message) = (self.program.accesses.len() - 1, self.program.ir.messages.len() - 1);
                 let fault = format!("sy_fault(p.faults, {}, {message}, 0, 0, 0)", Record::Message as u32);

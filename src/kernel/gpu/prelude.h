@@ -40,6 +40,15 @@ SY_DEVICE u32 sy_opaque(u32 value) {
     return value;
 }
 
+// An access through this type tells the compiler of the alignment, so that it merges it with its neighbours.
+template <class T, int N, int BYTES = N * sizeof(T)> struct alignas(BYTES) sy_run { T e[N]; };
+
+// The branch goes once a loop over the row is unrolled, and the stores are then merged.
+template <int BYTES, class T> SY_DEVICE void sy_store_in_row(T* row, u64 at, T value) {
+    if (at % (BYTES / sizeof(T)) == 0) ((sy_run<T, BYTES / sizeof(T)>*)(row + at))->e[0] = value;
+    else row[at] = value;
+}
+
 template <class T> SY_DEVICE T sy_not(T a) { return (T)~a; }
 SY_DEVICE bool sy_not(bool a) { return !a; }
 
@@ -102,16 +111,17 @@ template <class W, class T> SY_DEVICE T sy_fetch_extreme(T* at, T value, bool le
 template <class W, class T> SY_DEVICE T sy_fetch_min(T* at, T value) { return sy_fetch_extreme<W>(at, value, true); }
 template <class W, class T> SY_DEVICE T sy_fetch_max(T* at, T value) { return sy_fetch_extreme<W>(at, value, false); }
 
-// Where a launch reports its first fault. The record is in host memory, and its first word comes last.
+// Where a launch reports its first fault. The record is in host memory.
 struct sy_faults { u32* claim; u64* record; u64 ticket; };
 
 static __device__ __noinline__ void sy_fault(sy_faults to, u64 kind, u64 subject, u64 a, u64 b, u64 c) {
     if (atomicExch(to.claim, (u32)to.ticket) == (u32)to.ticket) return;
     volatile u64* record = to.record;
     record[1] = subject, record[2] = a, record[3] = b, record[4] = c;
-    __threadfence_system();
     record[0] = to.ticket << 32 | kind;
-    __threadfence_system();
+    // The host reads the record when the kernel has ended, except that a batch announces its end early.
+    // Any fence makes NVIDIA's compiler await the result of every atomic, so other kernels have none.
+    if (SY_ROWS > 1) __threadfence_system();
 }
 
 // Divides by a 32-bit number, given 0xffffffff / divisor. `rest` becomes the remainder.
