@@ -41,6 +41,10 @@ mod manual {
     mod settings {}
 }
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/interop.md")]
+mod interop_manual {}
+
 pub use api::{Accessor, Buffer, Buffer2, Buffer3, Command, Event, Graph, Handler, HostRead, HostWrite, Queue, Task};
 pub use api::{Communicator, Counts, Remote, Transport, Window, World};
 pub use api::{Released, View, ViewMut};
