@@ -27,6 +27,7 @@ enum Code : int {
     AlreadyRegistered = 712,
     NotRegistered = 713,
     MisalignedAddress = 716,
+    PeerAccessAlreadyEnabled = 704,
     LaunchFailed = 719,
     CooperativeLaunchTooLarge = 720,
     Unknown = 999,
@@ -68,6 +69,7 @@ Code cuDeviceGetName(char* name, int length, int device);
 Code cuDeviceGetAttribute(int* value, Attribute attribute, int device);
 Code cuDevicePrimaryCtxRetain(Context** context, int device);
 Code cuCtxSetCurrent(Context* context);
+Code cuCtxEnablePeerAccess(Context* peer, unsigned flags);
 
 Code cuMemGetInfo_v2(size_t* free, size_t* total);
 Code cuMemAlloc_v2(void** ptr, size_t bytes);

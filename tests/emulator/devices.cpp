@@ -105,3 +105,12 @@ Code cuCtxSetCurrent(Context* context) {
     REQUIRE(!context || (context >= contexts && context < contexts + devices), InvalidContext);
     return current = context, Success;
 }
+
+Code cuCtxEnablePeerAccess(Context* peer, unsigned flags) {
+    ENTER;
+    REQUIRE(flags == 0 && peer >= contexts && peer < contexts + devices && peer != current, InvalidValue);
+    uint64_t bit = uint64_t(1) << (peer - contexts);
+    return current->peers.fetch_or(bit) & bit ? PeerAccessAlreadyEnabled : Success;
+}
+
+bool reaches(Context* context, Context* peer) { return context == peer || context->peers >> (peer - contexts) & 1; }

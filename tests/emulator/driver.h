@@ -28,6 +28,8 @@ template <class T> struct Handle {
 struct Context {
     // Once this is set, every call on the context returns it and no more work runs.
     std::atomic<Code> lost{Success};
+    // A bit for each device to which it has peer access.
+    std::atomic<uint64_t> peers{0};
     size_t allocated = 0;
     Stream* default_stream = nullptr;
     std::once_flag has_default_stream;
@@ -50,6 +52,9 @@ Code enter(const char* function, Trigger& fail, Trigger& lose, bool needs_contex
     PASS(enter(__func__, fail, lose, needs_context))
 // Opens a call that needs a current context.
 #define ENTER ENTER_IF(true)
+
+// devices.cpp
+bool reaches(Context* context, Context* peer);
 
 // streams.cpp
 // The stream, or for null the current context's default one. No other stream is ordered with that one.

@@ -83,6 +83,9 @@ Code copy(Rows to, Rows from, Stream* stream) {
     if (!to.rows || !to.bytes) return Success;
     PASS(to.check());
     PASS(from.check());
+    // The real driver would go through the host instead, and say nothing.
+    for (const Rows& side : {to, from})
+        REQUIRE(side.kind != Kind::Device || reaches(context, around(size_t(side.first)).context), InvalidValue);
     enqueue(stream, [=] {
         if (to.check() || from.check())
             return void(context->lost = refuse(IllegalAddress, "a copy outlived its memory"));

@@ -101,6 +101,12 @@ hipError_t hipSetDevice(int device) {
 }
 
 hipError_t hipMemGetInfo(size_t* free, size_t* total) { return status(cuMemGetInfo_v2(free, total)); }
+hipError_t hipDeviceEnablePeerAccess(int device, unsigned flags) {
+    Context* peer;
+    PASS(cuDevicePrimaryCtxRetain(&peer, device));
+    return status(cuCtxEnablePeerAccess(peer, flags));
+}
+
 hipError_t hipMalloc(void** ptr, size_t bytes) { return status(cuMemAlloc_v2(ptr, bytes)); }
 hipError_t hipFree(void* ptr) { return status(cuMemFree_v2(ptr)); }
 hipError_t hipHostFree(void* ptr) { return status(cuMemFreeHost(ptr)); }

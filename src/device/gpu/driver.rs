@@ -71,10 +71,14 @@ pub trait Driver: Send + Sync {
     fn count(&self) -> Result<usize>;
     /// Needs no current device, and makes no context.
     fn properties(&self, ordinal: usize) -> Result<Properties>;
-    /// Retains the primary context. Needs no current device.
+    /// Retains the primary context, and makes it a peer of those opened before. Needs no current
+    /// device, and may change which one is.
     fn open(&self, ordinal: usize) -> Result<Context>;
     /// Makes the device current on this thread.
     fn make_current(&self, context: Context) -> Result<()>;
+    /// Lets the current device reach another's memory, so that copies between them skip the host.
+    /// It fails where the hardware cannot, or already does.
+    fn reach(&self, peer: Context) -> Result<()>;
 
     /// Names the compiler, its version and our options. Needs no device.
     fn compiler(&self) -> &str;
