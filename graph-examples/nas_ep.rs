@@ -41,11 +41,11 @@ impl Class {
                     let first = next(state);
                     state = next(first);
                     let (x, y) = (2.0 * value(first) - 1.0, 2.0 * value(state) - 1.0);
+                    // A pair outside the circle gets no weight. That is quicker than a branch, which could go either way.
                     let t = x * x + y * y;
-                    if t <= 1.0 {
-                        let factor = (-2.0 * t.ln() / t).sqrt();
-                        (sx, sy, count) = (sx + x * factor, sy + y * factor, count + 1.0);
-                    }
+                    let weight = f64::from(u8::from(t <= 1.0));
+                    let factor = weight * (-2.0 * t.ln() / t).abs().sqrt();
+                    (sx, sy, count) = (sx + x * factor, sy + y * factor, count + weight);
                 }
                 totals.combine([sx, sy, count]);
             });

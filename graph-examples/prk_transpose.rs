@@ -28,11 +28,12 @@ fn add_transposed(queue: &Queue, from: &Buffer2<f64>, to: &Buffer2<f64>) -> Resu
             let ([top, left], [height, width]) = (group.start(), group.shape());
             // The spare column spreads a column's cells over the banks of a GPU's local memory.
             let mut tile = [[0.0; TILE + 1]; TILE];
-            group.for_each([TILE, TILE], |[r, c]| {
-                if r < width && c < height {
-                    tile[r][c] = a[[left + r, top + c]];
-                }
-            });
+            if height == TILE && width == TILE {
+                // With a constant shape, the loops unroll.
+                group.for_each([TILE, TILE], |[r, c]| tile[r][c] = a[[left + r, top + c]]);
+            } else {
+                group.for_each([width, height], |[r, c]| tile[r][c] = a[[left + r, top + c]]);
+            }
             group.for_each_item(|[i, j], [r, c]| b[[i, j]] += tile[c][r]);
         });
         h.parallel_for_groups(to.shape(), [TILE, TILE], tiles).named("transpose")

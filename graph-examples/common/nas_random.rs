@@ -1,4 +1,5 @@
 //! The random stream of the NAS benchmarks: each draw multiplies the state by 5^13, modulo 2^46.
+//! Higher bits of a state never reach the lower ones, so only `value` drops them.
 
 const MULTIPLIER: u64 = 5u64.pow(13);
 const MODULUS: u64 = 1 << 46;
@@ -6,7 +7,7 @@ const MODULUS: u64 = 1 << 46;
 /// The state after one more draw.
 #[syclet::function]
 pub fn next(state: u64) -> u64 {
-    state.wrapping_mul(MULTIPLIER) % MODULUS
+    state.wrapping_mul(MULTIPLIER)
 }
 
 /// The state after `draws` more.
@@ -19,13 +20,13 @@ pub fn skip(state: u64, draws: u64) -> u64 {
         }
         (factor, draws) = (factor.wrapping_mul(factor), draws >> 1);
     }
-    state % MODULUS
+    state
 }
 
 /// What a draw that ends in `state` returns, between 0 and 1.
 #[syclet::function]
 pub fn value(state: u64) -> f64 {
-    state as i64 as f64 / MODULUS as f64
+    (state % MODULUS) as i64 as f64 / MODULUS as f64
 }
 
 /// The draws that follow `seed`, one for each call.

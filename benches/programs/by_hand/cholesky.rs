@@ -1,5 +1,6 @@
 //! Tiled Cholesky by hand: each step packs its row of tiles, then updates the rest with sums in registers.
 
+use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
 use super::{Arrays, rows_of};
@@ -39,21 +40,55 @@ fn solve(u: &[[f64; TILE]], strip: &mut Strip) {
     }
 }
 
-/// Subtracts `left^T right` from `WIDTH` rows of length `n`, from `column` on.
+/// Subtracts `left^T right` from `WIDTH` rows of length `n`, from `column` on, `VECTORS` wide at a time.
 #[inline(always)]
-fn update(left: &Strip, right: &Strip, band: &mut [f64], n: usize, column: usize) {
+fn update<S: Simd, const VECTORS: usize>(
+    simd: S,
+    left: &Strip,
+    right: &Strip,
+    band: &mut [f64],
+    [n, column]: [usize; 2],
+) {
     for first in (0..WIDTH).step_by(ROWS) {
-        let mut sums = [[0.0; WIDTH]; ROWS];
-        for (left, right) in left.iter().zip(right) {
-            for (sums, left) in sums.iter_mut().zip(&left[first..first + ROWS]) {
-                for c in 0..WIDTH {
-                    sums[c] = left.mul_add(right[c], sums[c]);
+        for from in (0..WIDTH).step_by(VECTORS * S::F64_LANES) {
+            let mut sums = [[simd.splat_f64s(0.0); VECTORS]; ROWS];
+            for (left, right) in left.iter().zip(right) {
+                let right = S::as_simd_f64s(&right[from..][..VECTORS * S::F64_LANES]).0;
+                for (sums, &left) in sums.iter_mut().zip(&left[first..][..ROWS]) {
+                    for (sum, &right) in sums.iter_mut().zip(right) {
+                        *sum = simd.mul_add_e_f64s(simd.splat_f64s(left), right, *sum);
+                    }
+                }
+            }
+            for (r, sums) in sums.into_iter().enumerate() {
+                let row = &mut band[(first + r) * n + column + from..][..VECTORS * S::F64_LANES];
+                for (a, sum) in S::as_mut_simd_f64s(row).0.iter_mut().zip(sums) {
+                    *a = simd.sub_f64s(*a, sum);
                 }
             }
         }
-        for (r, sums) in sums.iter().enumerate() {
-            for (a, sum) in band[(first + r) * n + column..][..WIDTH].iter_mut().zip(sums) {
-                *a -= sum;
+    }
+}
+
+/// The update of a band of rows of length `n`, from its diagonal on, by the strips above those columns.
+struct Band<'a> {
+    strips: &'a [Strip],
+    rows: &'a mut [f64],
+    n: usize,
+}
+
+impl WithSimd for Band<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { strips, rows, n } = self;
+        for (j, right) in strips.iter().enumerate() {
+            let place = [n, n - (strips.len() - j) * WIDTH];
+            if S::REGISTER_COUNT >= 32 {
+                update::<S, 4>(simd, &strips[0], right, rows, place);
+            } else {
+                update::<S, 2>(simd, &strips[0], right, rows, place);
             }
         }
     }
@@ -81,10 +116,7 @@ pub fn cholesky(n: usize, arrays: &mut Arrays) {
             row[start..end].copy_from_slice(&u[r]);
             row[end..].as_chunks_mut().0.iter_mut().zip(&strips).for_each(|(part, strip)| *part = strip[r]);
         });
-        below.par_chunks_mut(WIDTH * n).enumerate().with_max_len(1).for_each(|(i, band)| {
-            simd!(for (j, right) in strips.iter().enumerate().skip(i) {
-                update(&strips[i], right, band, n, end + j * WIDTH);
-            })
-        });
+        let bands = below.par_chunks_mut(WIDTH * n).enumerate().with_max_len(1);
+        bands.for_each(|(i, rows)| Arch::new().dispatch(Band { strips: &strips[i..], rows, n }));
     }
 }

@@ -4,7 +4,7 @@
 /// Evaluates an expression in code that is compiled for each instruction set.
 macro_rules! simd {
     ($body:expr) => {
-        pulp::Arch::new().dispatch(
+        $crate::by_hand::dispatch(
             #[inline(always)]
             || $body,
         )
@@ -23,6 +23,12 @@ use syclet::Element;
 const GRAIN: usize = 1 << 14;
 /// How many partial results a reduction keeps, so that it can use vectors.
 const LANES: usize = 32;
+
+/// The bound makes the closure one that is called directly, and so inlined where the instruction set is known.
+#[inline(always)]
+fn dispatch<R>(body: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(body)
+}
 
 /// Memory on the device, as `programs.cu` also takes it.
 #[derive(Clone, Copy)]

@@ -5,6 +5,9 @@ use rayon::prelude::*;
 use super::{Arrays, dot, rows_of};
 use crate::programs::nas_mg::CYCLES;
 
+/// How many cells of a row are computed at a time.
+const PART: usize = 128;
+
 /// The row `[i, j]` of a grid of side `n`, the four beside it and the four diagonal to it.
 struct Around<'a>([&'a [f64]; 9]);
 
@@ -32,16 +35,28 @@ impl<'a> Around<'a> {
     }
 }
 
-/// Sets each cell of `out`, of side `n`, from its position, its value and the shells round it in `x`,
-/// whose side is `STEP` times as long.
-fn stencil<const STEP: usize>(n: usize, x: &[f64], out: &mut [f64], f: impl Fn(usize, f64, [f64; 4]) -> f64 + Sync) {
+/// Sets each cell of `out`, of side `n`, from its value in `base` or else its own, and the shells round
+/// it in `x`, whose side is `STEP` times as long.
+fn stencil<const STEP: usize>(
+    n: usize,
+    x: &[f64],
+    base: Option<&[f64]>,
+    out: &mut [f64],
+    f: impl Fn(f64, [f64; 4]) -> f64 + Sync,
+) {
     rows_of(out, n + 2).for_each(|(row, out)| {
         simd!({
             let [i, j] = [row >> n.ilog2(), row & (n - 1)].map(|at| STEP * at + STEP - 1);
             let around = Around::new(x, STEP * n, i, j);
-            for (k, out) in out[1..][..n].iter_mut().enumerate() {
-                // SAFETY: `k` is below `n`.
-                *out = f(row * (n + 2) + k + 1, *out, unsafe { around.shells(STEP * (k + 1)) });
+            // Results go through a local array, which the compiler knows to overlap no input.
+            for (part, out) in out[1..][..n].chunks_mut(PART).enumerate() {
+                let mut results = [0.0; PART];
+                let base = base.map_or(&*out, |base| &base[row * (n + 2) + 1 + part * PART..][..out.len()]);
+                for (k, (result, base)) in results.iter_mut().zip(base).enumerate() {
+                    // SAFETY: the cell is one of the row's `n`.
+                    *result = f(*base, unsafe { around.shells(STEP * (part * PART + k + 1)) });
+                }
+                out.copy_from_slice(&results[..out.len()]);
             }
             (out[0], out[n + 1]) = (out[n], out[1]);
         })
@@ -49,17 +64,13 @@ fn stencil<const STEP: usize>(n: usize, x: &[f64], out: &mut [f64], f: impl Fn(u
 }
 
 fn residual(n: usize, [v, u, r]: &mut Level) {
-    assert_eq!(v.len(), r.len());
-    let v = &**v;
-    stencil::<1>(n, u, r, move |at, _, [centre, _, edges, corners]| {
-        // SAFETY: the position is one of `r`.
-        let v = unsafe { v.get_unchecked(at) };
+    stencil::<1>(n, u, Some(v), r, |v, [centre, _, edges, corners]| {
         v - (-8.0 / 3.0 * centre + 1.0 / 6.0 * edges + 1.0 / 12.0 * corners)
     });
 }
 
 fn smooth(n: usize, r: &[f64], u: &mut [f64]) {
-    stencil::<1>(n, r, u, |_, u, [centre, faces, edges, _]| u + (-3.0 / 8.0 * centre + faces / 32.0 - edges / 64.0));
+    stencil::<1>(n, r, None, u, |u, [centre, faces, edges, _]| u + (-3.0 / 8.0 * centre + faces / 32.0 - edges / 64.0));
 }
 
 fn prolong(n: usize, coarse: &[f64], fine: &mut [f64]) {
@@ -85,8 +96,8 @@ fn cycle(n: usize, levels: &mut [Level], is_finest: bool) {
     let ([v, u, r], coarser) = levels.split_first_mut().expect("there is a level");
     let Some([coarse_v, coarse_u, _]) = coarser.first_mut() else { return smooth(n, v, u) };
     let restrict =
-        |_, _, [centre, faces, edges, corners]: [f64; 4]| centre / 2.0 + faces / 4.0 + edges / 8.0 + corners / 16.0;
-    stencil::<2>(n / 2, if is_finest { r } else { v }, coarse_v, restrict);
+        |_, [centre, faces, edges, corners]: [f64; 4]| centre / 2.0 + faces / 4.0 + edges / 8.0 + corners / 16.0;
+    stencil::<2>(n / 2, if is_finest { r } else { v }, None, coarse_v, restrict);
     coarse_u.fill(0.0);
     cycle(n / 2, coarser, false);
     prolong(n, coarser[0][1], u);

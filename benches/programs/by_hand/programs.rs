@@ -104,10 +104,9 @@ pub fn nas_ep(pairs: usize, arrays: &mut Arrays) {
             for _ in 0..GRAIN {
                 let (x, y) = (draw(), draw());
                 let t = x * x + y * y;
-                if t <= 1.0 {
-                    let factor = (-2.0 * t.ln() / t).sqrt();
-                    sums = join(sums, [x * factor, y * factor, 1.0]);
-                }
+                let weight = f64::from(u8::from(t <= 1.0));
+                let factor = weight * (-2.0 * t.ln() / t).abs().sqrt();
+                sums = join(sums, [x * factor, y * factor, weight]);
             }
             sums
         })
