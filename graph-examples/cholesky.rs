@@ -20,10 +20,9 @@ use syclet::{DeviceKind, Result};
 pub(crate) const TILE: usize = 128;
 /// The side of a block that one work-group holds. The matrix is padded to whole blocks.
 pub(crate) const BLOCK: usize = 32;
-/// How many products an item sums between two barriers.
-const DEPTH: usize = 16;
 
 type Matrix = Buffer2<f64>;
+type View = ReadView<f64, [usize; 2]>;
 
 /// An element of the matrix of side `n`. Its padding is an identity.
 #[syclet::function]
@@ -35,6 +34,12 @@ pub(crate) fn element(n: usize, i: usize, j: usize) -> f64 {
     } else {
         0.0
     }
+}
+
+/// Room for the matrix of side `n`. Its rows have a gap, or a tile's would compete for the same places in a cache.
+pub(crate) fn matrix(n: usize) -> Matrix {
+    let side = n.next_multiple_of(BLOCK);
+    Matrix::new([side, side + BLOCK / 2]).named("A").slice([0..side, 0..side])
 }
 
 /// Submits the writing of the matrix of side `n` into `a`.
@@ -55,7 +60,7 @@ impl<'a> Cholesky<'a> {
         Self { queue, uses_cublas: queue.device().kind() == DeviceKind::Cuda && Cublas::is_installed() }
     }
 
-    /// Submits the replacing of `a` by U, where U^T U = `a`. What is below the diagonal is spoilt.
+    /// Submits the replacing of `a` by U, where U^T U = `a`. What is below the diagonal's blocks is spoilt.
     pub fn factor(&self, a: &Matrix) -> Result<()> {
         let [n, _] = a.shape();
         if n == BLOCK {
@@ -139,62 +144,91 @@ impl<'a> Cholesky<'a> {
 
     /// c -= a^T b.
     fn update(&self, a: &Matrix, b: &Matrix, c: &Matrix) -> Result<Event> {
+        if !self.uses_cublas {
+            let on_gpu = self.queue.device().kind().is_gpu();
+            return if on_gpu {
+                self.update_by_kernel::<4, 8>(a, b, c)
+            } else {
+                self.update_by_kernel::<32, 1>(a, b, c)
+            };
+        }
         let ([depth, rows], [_, columns]) = (a.shape(), b.shape());
         self.queue.submit(|h| {
             let (a, b, mut c) = (h.read(a), h.read(b), h.read_write(c));
-            let command = if self.uses_cublas {
-                h.stream_task(move |t| {
-                    let [a, b] = [&a, &b].map(|x| (t.ptr(x), t.strides(x)[0]));
-                    let (sizes, c) = ([columns, rows, depth], (t.ptr_mut(&mut c).cast_const(), t.strides(&c)[0]));
-                    // SAFETY: these are the accessors' elements, on the task's stream.
-                    t.with_handle(Cublas::new, |cublas| unsafe { cublas.subtract_product(sizes, b, a, c) })
-                })
-            } else {
-                let products = kernel!(move |group, [gi, gj]| {
-                    let mut sums = [[0.0f64; BLOCK]; BLOCK];
-                    for step in 0..depth / DEPTH {
-                        let (mut left, mut right) = ([[0.0f64; BLOCK]; DEPTH], [[0.0f64; BLOCK]; DEPTH]);
-                        group.for_each([DEPTH, BLOCK], |[k, l]| {
-                            left[k][l] = a[[step * DEPTH + k, gi * BLOCK + l]];
-                            right[k][l] = b[[step * DEPTH + k, gj * BLOCK + l]];
-                        });
-                        group.for_each([BLOCK, BLOCK], |[r, s]| {
-                            for k in 0..DEPTH {
-                                sums[r][s] = left[k][r].mul_add(right[k][s], sums[r][s]);
-                            }
-                        });
-                    }
-                    group.for_each_item(|[i, j], [r, s]| c[[i, j]] -= sums[r][s]);
+            let call = h.stream_task(move |t| {
+                let [a, b] = [&a, &b].map(|x| (t.ptr(x), t.strides(x)[0]));
+                let (sizes, c) = ([columns, rows, depth], (t.ptr_mut(&mut c).cast_const(), t.strides(&c)[0]));
+                // SAFETY: these are the accessors' elements, on the task's stream.
+                t.with_handle(Cublas::new, |cublas| unsafe { cublas.subtract_product(sizes, b, a, c) })
+            });
+            call.named("update")
+        })
+    }
+
+    /// A group's block is `PARTS` patches across, each of 4 x `WIDTH` sums that an item keeps in registers.
+    fn update_by_kernel<const WIDTH: usize, const PARTS: usize>(
+        &self,
+        a: &Matrix,
+        b: &Matrix,
+        c: &Matrix,
+    ) -> Result<Event> {
+        self.queue.submit(|h| {
+            let ([depth, _], shape, a, b, mut c) = (a.shape(), c.shape(), h.read(a), h.read(b), h.read_write(c));
+            let products = kernel!(move |group, [gi, gj]| {
+                let mut patches = [[[[0.0f64; WIDTH]; 4]; PARTS]; BLOCK / 4];
+                group.for_each([BLOCK / 4, PARTS], |[band, part]| {
+                    patches[band][part] = patch(a, b, depth, gi * BLOCK + band * 4, gj * BLOCK + part * WIDTH);
                 });
-                h.parallel_for_groups([rows, columns], [BLOCK, BLOCK], products)
-            };
-            command.named("update")
+                group.for_each_item(|[i, j], [r, s]| {
+                    let (part, s) = if PARTS == 1 { (0, s) } else { (s / WIDTH, s % WIDTH) };
+                    c[[i, j]] -= patches[r / 4][part][r % 4][s];
+                });
+            });
+            h.parallel_for_groups(shape, [BLOCK, BLOCK], products).named("update")
         })
     }
 }
 
+/// The 4 x `N` elements of a^T b from `[top, left]` on, summed over the first `depth` rows of both.
+#[syclet::function]
+fn patch<const N: usize>(a: View, b: View, depth: usize, top: usize, left: usize) -> [[f64; N]; 4] {
+    let (mut w, mut x, mut y, mut z) = ([0.0; N], [0.0; N], [0.0; N], [0.0; N]);
+    for k in 0..depth {
+        let mut row = [0.0; N];
+        for s in 0..N {
+            row[s] = b[[k, left + s]];
+        }
+        (w, x) = (scaled_onto(a[[k, top]], row, w), scaled_onto(a[[k, top + 1]], row, x));
+        (y, z) = (scaled_onto(a[[k, top + 2]], row, y), scaled_onto(a[[k, top + 3]], row, z));
+    }
+    [w, x, y, z]
+}
+
+/// factor * row + sums.
+#[syclet::function]
+fn scaled_onto<const N: usize>(factor: f64, row: [f64; N], sums: [f64; N]) -> [f64; N] {
+    let mut sums = sums;
+    for s in 0..N {
+        sums[s] = factor.mul_add(row[s], sums[s]);
+    }
+    sums
+}
+
 /// Checks the factor `u` of the matrix of side `n`, and returns |A - L L^T| / |A| in the Frobenius norm.
 pub(crate) fn check(queue: &Queue, n: usize, u: &Matrix) -> Result<f64> {
-    /// The rows and columns that an item has. They divide `BLOCK`.
-    const ROWS: usize = 4;
+    /// How many columns an item has. It divides `BLOCK`.
     const WIDTH: usize = 16;
     let squares = Buffer::<[f64; 2]>::new(1);
     queue.submit(|h| {
         let (u, mut sums) = (h.read(u), h.reduction(&squares, Sum));
         let compare = kernel!(move |[strip, band]| {
-            let (top, left, mut products) = (band * ROWS, strip * WIDTH, [[0.0f64; WIDTH]; ROWS]);
+            let (top, left) = (band * 4, strip * WIDTH);
             if top >= left + WIDTH {
                 return;
             }
-            for k in 0..top + ROWS {
-                for r in 0..ROWS {
-                    let factor = if k <= top + r { u[[k, top + r]] } else { 0.0 };
-                    for c in 0..WIDTH {
-                        products[r][c] += factor * u[[k, left + c]];
-                    }
-                }
-            }
-            for r in 0..ROWS {
+            // These rows reach the diagonal's block, which has zeros below the diagonal.
+            let products = patch::<WIDTH>(u, u, top + 4, top, left);
+            for r in 0..4 {
                 for c in 0..WIDTH {
                     let (i, j) = (top + r, left + c);
                     if i <= j && j < n {
@@ -204,7 +238,7 @@ pub(crate) fn check(queue: &Queue, n: usize, u: &Matrix) -> Result<f64> {
                 }
             }
         });
-        h.parallel_for([n.div_ceil(WIDTH), n.div_ceil(ROWS)], compare)
+        h.parallel_for([n.div_ceil(WIDTH), n.div_ceil(4)], compare)
     })?;
     let [difference, matrix] = squares.to_vec()?[0];
     let error = (difference / matrix).sqrt();
@@ -215,7 +249,7 @@ fn main() -> Result<()> {
     let [n] = common::arguments([("N", 384)])?;
     common::check_side(n)?;
     let queue = Queue::new()?;
-    let (cholesky, a) = (Cholesky::new(&queue), Matrix::new([n.next_multiple_of(BLOCK); 2]).named("A"));
+    let (cholesky, a) = (Cholesky::new(&queue), matrix(n));
     let how = match queue.device().kind() {
         _ if cholesky.uses_cublas => "cuBLAS",
         DeviceKind::Cuda => "kernels, since cuBLAS was not found",

@@ -115,7 +115,7 @@ fn mg(b: &Bench) -> Result<()> {
 /// A run writes the matrix and factors it.
 fn factor(b: &Bench) -> Result<()> {
     let n = b.either(128, 6144);
-    let (ours, a) = (cholesky::Cholesky::new(&b.queue), Buffer2::<f64>::new([n, n]));
+    let (ours, a) = (cholesky::Cholesky::new(&b.queue), cholesky::matrix(n));
     let theirs = b.twin(&a)?;
     b.race(Flops(n.pow(3) / 3), ByHand("cholesky", by_hand::cholesky::cholesky, n, &[theirs.array()]), |queue| {
         cholesky::fill(queue, n, &a).and_then(|_| ours.factor(&a))

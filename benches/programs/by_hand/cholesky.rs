@@ -18,6 +18,7 @@ fn factor(u: &mut [[f64; TILE]]) {
     for k in 0..TILE {
         let root = u[k][k].sqrt();
         u[k].iter_mut().for_each(|u| *u /= root);
+        u[k][..k].fill(0.0);
         let pivot = u[k];
         for r in k + 1..TILE {
             for c in r..TILE {

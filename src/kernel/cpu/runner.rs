@@ -13,7 +13,7 @@ use crate::kernel::program::Kind;
 use crate::kernel::tiling::LANES;
 use crate::model::{Binding, Region};
 
-/// With fewer items than this, checking each index is quicker than a proof.
+/// With fewer items than this, checking each index is quicker than a proof, unless they loop.
 const WORTH_A_PROOF: usize = 32;
 
 /// Which items are proved to stay in bounds.
@@ -57,7 +57,8 @@ impl<'a> Runner<'a> {
                 std::panic::resume_unwind(Box::new(COUNT_OVER_LIMIT));
             }
         }
-        let proved = if count < WORTH_A_PROOF { Proved::None } else { prove(launch, bindings) };
+        let is_brief = count == 0 || count < WORTH_A_PROOF && launch.program.operations.is_some();
+        let proved = if is_brief { Proved::None } else { prove(launch, bindings) };
         let streams = may_stream && count >= WORTH_A_PROOF && stream::pays(launch, bindings);
         Self { launch, bindings, outputs: [dangling_mut(); OUTPUTS], count, proved, streams }.on(bindings)
     }
