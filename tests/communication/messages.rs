@@ -53,7 +53,7 @@ fn a_sender_keeps_near_a_slow_receiver_and_does_not_wait_for_an_absent_one() {
         for round in 0..rounds {
             std::thread::sleep(Duration::from_micros(200));
             receive()?.wait()?;
-            stalled |= std::mem::replace(&mut last, Instant::now()).elapsed() > Duration::from_millis(20);
+            stalled |= std::mem::replace(&mut last, Instant::now()).elapsed() > Duration::from_millis(150);
             assert!(round > rounds - 300 || stalled || !noted.is_done(), "the sender had finished by round {round}");
         }
         Ok(())
