@@ -16,6 +16,7 @@ use crate::plan::{Hazard, Instruction, MOST_MEMBERS, Planned};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Obstacle {
     Timing,
+    Tiny,
     FullGroup,
     Between(SiteId),
     /// It needs a result, or meets other items' elements, in this slot.
@@ -25,6 +26,7 @@ enum Obstacle {
     /// This one of the two cannot fuse with anything.
     OpenLoop(&'static str),
     OtherKind(&'static str, &'static str),
+    Simulated,
     TurnedOff,
     Devices,
 }
@@ -64,14 +66,15 @@ impl Neighbours {
             let device = sites.get(site).device.as_ref();
             let obstacle = (device != sites.get(last).device.as_ref()).then_some(Obstacle::Devices);
             let obstacle = obstacle.or_else(|| by_the_rules(&recent.group, kernel)).or(between.map(Obstacle::Between));
-            let obstacle = obstacle.unwrap_or(if recent.group.len() < MOST_MEMBERS {
-                Obstacle::Timing
-            } else {
-                Obstacle::FullGroup
+            let obstacle = obstacle.unwrap_or_else(|| match device.map(Device::kind) {
+                Some(DeviceKind::Sim) => Obstacle::Simulated,
+                Some(DeviceKind::Cpu) if kernel.launch.cost() <= Some(DeviceLanes::SMALL_COST) => Obstacle::Tiny,
+                _ if recent.group.len() == MOST_MEMBERS => Obstacle::FullGroup,
+                _ => Obstacle::Timing,
             });
             let seen = self.pairs.entry([last, site]).or_default().obstacles.entry(obstacle);
             seen.or_insert_with(|| (0, obstacle.explain(sites, device, kernel))).0 += 1;
-            if obstacle != Obstacle::Timing {
+            if obstacle > Obstacle::Tiny || recent.group.len() == MOST_MEMBERS {
                 recent.group.clear();
             }
         }
@@ -127,7 +130,6 @@ fn by_the_rules(group: &[Instruction], kernel: Planned<'_>) -> Option<Obstacle> 
 impl Obstacle {
     fn explain(self, sites: &Sites, device: Option<&Device>, kernel: Planned<'_>) -> String {
         let buffer = |slot: usize| kernel.instruction.operands[slot].storage();
-        let is_tiny = kernel.launch.cost() <= Some(DeviceLanes::SMALL_COST);
         match (self, device.map(Device::kind)) {
             (Self::Devices, _) => "they are on different devices".into(),
             (Self::TurnedOff, _) => "fusion is turned off".into(),
@@ -137,8 +139,8 @@ impl Obstacle {
             (Self::OtherItems(slot), _) => format!("one item writes elements of {} that another uses", buffer(slot)),
             (Self::Reduction(slot), _) => format!("the second needs the finished reduction in {}", buffer(slot)),
             (Self::Between(site), _) => format!("{} comes between them", sites.get(site)),
-            (_, Some(DeviceKind::Sim)) => "the simulated device does not fuse".into(),
-            (_, Some(DeviceKind::Cpu)) if is_tiny => "they are too small to gain".into(),
+            (Self::Simulated, _) => "the simulated device does not fuse".into(),
+            (Self::Tiny, _) => "they are too small to gain".into(),
             (Self::FullGroup, _) => format!("a group holds {MOST_MEMBERS} kernels"),
             (Self::Timing, Some(DeviceKind::Cpu)) => "the first had started before the second was ready".into(),
             (Self::Timing, _) => "the first had started, or the fused kernel was still compiling".into(),

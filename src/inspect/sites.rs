@@ -30,8 +30,15 @@ pub struct Site {
     pub bytes: u64,
 }
 
-/// What ran together: the sites in the order of their first use, and whether they were a batch.
-pub type RowKey = (SmallVec<[SiteId; 4]>, bool);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Manner {
+    Alone,
+    Fused,
+    Batch,
+}
+
+/// What ran together, in the order of the sites' first use, and how.
+pub type RowKey = (SmallVec<[SiteId; 4]>, Manner);
 
 pub struct Row {
     pub instructions: u64,
@@ -78,7 +85,8 @@ impl Sites {
         let mut sites: SmallVec<_> = lap.notes.iter().map(|note| note.site).collect();
         sites.sort_unstable();
         sites.dedup();
-        let mut key = (sites, lap.is_batch);
+        let together = if lap.is_batch { Manner::Batch } else { Manner::Fused };
+        let mut key = (sites, if lap.notes.len() > 1 { together } else { Manner::Alone });
         if self.rows.len() >= MOST && !self.rows.contains_key(&key) {
             key.0.truncate(1);
         }
@@ -98,11 +106,15 @@ impl Sites {
     }
 
     /// `scale`, `fused: scale + sum` or `batch: scale + sum`.
-    pub fn title(&self, (sites, is_batch): &RowKey) -> String {
+    pub fn title(&self, (sites, manner): &RowKey) -> String {
         let mut names: Vec<_> = sites.iter().take(6).map(|&site| self.get(site).to_string()).collect();
         names.extend((sites.len() > names.len()).then(|| format!("{} more", sites.len() - names.len())));
-        let together = if sites.len() > 1 { "fused: " } else { "" };
-        format!("{}{}", if *is_batch { "batch: " } else { together }, names.join(" + "))
+        let names = names.join(" + ");
+        match manner {
+            Manner::Alone => names,
+            Manner::Fused => format!("fused: {names}"),
+            Manner::Batch => format!("batch: {names}"),
+        }
     }
 }
 
