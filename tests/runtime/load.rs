@@ -3,10 +3,10 @@
 use syclet::Result;
 use syclet::prelude::*;
 
-use crate::support::{alone, on_each_device};
+use crate::support::{alone, number, on_each_device};
 
 fn scale() -> usize {
-    std::env::var("SYCLET_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap())
+    number("SYCLET_TEST_SCALE", 1) as usize
 }
 
 /// A number from this process's status, such as kilobytes resident.

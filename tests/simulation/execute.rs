@@ -3,13 +3,14 @@
 use std::array::from_fn;
 
 use syclet::prelude::*;
-use syclet::{Command, Error, Index};
+use syclet::{Command, Error, Index, Result};
 
-use crate::program::{ARRAYS, Observation, Program, SCALARS, Step, Window};
+use crate::program::{ARRAYS, Exchange, Observation, Program, SCALARS, Step, Window};
 
 pub struct Buffers<I> {
     arrays: [Buffer<u64, I>; ARRAYS],
     scalars: Buffer<u64>,
+    float: Buffer<f32>,
     shape: [usize; 3],
 }
 
@@ -26,6 +27,16 @@ impl<I: Dimension> Buffers<I> {
 
     fn scalar(&self, index: usize) -> Buffer<u64> {
         self.scalars.slice(index..=index)
+    }
+
+    fn submit(&self, queue: &Queue, world: Option<&World>, step: Step) -> Result<()> {
+        match step {
+            Step::Stream { tasks } => Step::folds(tasks).try_for_each(|fold| self.submit(queue, world, fold)),
+            Step::Exchange { to, from, how } => {
+                exchange(queue, world.unwrap(), &self.window(to), &self.window(from), how).map(drop)
+            }
+            _ => queue.submit(|h| self.command(h, step)).map(drop),
+        }
     }
 
     fn command<'g>(&self, h: &Handler<'g>, step: Step) -> Command<'g> {
@@ -55,6 +66,31 @@ impl<I: Dimension> Buffers<I> {
                 if on_stream { h.stream_task(|_| Ok(())) } else { h.native_task(|_| Ok(())) }
             }
             _ => I::kernel(h, self, step),
+        }
+    }
+}
+
+fn exchange<I: Index>(
+    queue: &Queue,
+    world: &World,
+    to: &Buffer<u64, I>,
+    from: &Buffer<u64, I>,
+    how: Exchange,
+) -> Result<Event> {
+    let [left, right] = [world.size() - 1, 1].map(|apart| (world.rank() + apart) % world.size());
+    match how {
+        Exchange::AllReduce => queue.submit(|h| h.all_reduce(world, Sum, h.read(from), h.write(to))),
+        Exchange::Reduce(root) => queue.submit(|h| h.reduce(world, root, Sum, h.read(from), h.write(to))),
+        Exchange::Broadcast(root) => queue.submit(|h| h.broadcast(world, root, h.write(to))),
+        Exchange::Shift => {
+            queue.submit(|h| h.send(world, right, 0, h.read(from)))?;
+            queue.submit(|h| h.receive(world, left, 0, h.write(to)))
+        }
+        Exchange::Get => {
+            let window = syclet::Window::over(world, from)?;
+            let theirs = window.remote(right)?;
+            queue.submit(|h| h.get(&window, theirs, h.write(to)))?;
+            queue.submit(|h| h.fence(&window))
         }
     }
 }
@@ -106,6 +142,14 @@ macro_rules! dimension {
                         let (mut sum, x) = (h.reduction(&buffers.scalar(scalar), Sum), read(from));
                         h.parallel_for(items, kernel!(move |$at| sum.combine(x[$at])))
                     }
+                    Step::SumFloats { from } => {
+                        let (mut sum, x) = (h.reduction(&buffers.float, Sum), read(from));
+                        h.parallel_for(items, kernel!(move |$at| sum.combine(x[$at] as f32)))
+                    }
+                    Step::MixFloat { to } => {
+                        let (mut x, float) = (write(to), h.read(&buffers.float));
+                        h.parallel_for(items, kernel!(move |$at| x[$at] ^= float[0].to_bits() as u64))
+                    }
                     _ => unreachable!("{step:?} is no kernel of the pool"),
                 }
             }
@@ -116,25 +160,39 @@ dimension!(usize, |range| range(2), k, k + 1);
 dimension!([usize; 2], |range| [range(1), range(2)], [j, k], [j, k + 1]);
 dimension!([usize; 3], |range| [range(0), range(1), range(2)], [i, j, k], [i, j, k + 1]);
 
-pub fn run<I: Dimension>(program: &Program, queues: &[Queue]) -> Vec<Observation> {
-    let extent = I::from_axes(program.extent);
-    let array =
-        |index| if index == 0 { Buffer::from_shape(extent, program.initial()).unwrap() } else { Buffer::new(extent) };
-    let buffers = Buffers { arrays: from_fn(array), scalars: Buffer::new(SCALARS), shape: program.shape };
+/// What this rank sees.
+pub fn run<I: Dimension>(program: &Program, queues: &[Queue], world: Option<&World>) -> Result<Vec<Observation>> {
+    let (extent, initial) = (I::from_axes(program.extent), program.initial(world.map_or(0, World::rank)));
+    let mut first = Some(Buffer::from_shape(extent, initial)?);
+    let arrays = from_fn(|_| first.take().unwrap_or_else(|| Buffer::new(extent)));
+    let buffers = Buffers { arrays, scalars: Buffer::new(SCALARS), float: Buffer::new(1), shape: program.shape };
+
+    // A graph holds as many steps in a row as it can.
+    let queue_of = |&(_, choice): &(Step, usize)| &queues[choice % queues.len()];
+    let is_recorded = |(step, _): &(Step, usize)| program.replayed && step.can_be_recorded();
+    let runs =
+        program.steps.chunk_by(|a, b| is_recorded(a) && is_recorded(b) && std::ptr::eq(queue_of(a), queue_of(b)));
+    let record = |run: &[(Step, usize)]| {
+        queue_of(&run[0]).record(|queue| run.iter().try_for_each(|&(step, _)| buffers.submit(queue, world, step)))
+    };
+    let runs: Vec<_> = runs.map(|run| (run[0], is_recorded(&run[0]).then(|| record(run)))).collect();
+
     let mut seen = Vec::new();
-    for &(step, queue) in program.steps.iter().cycle().take(program.repeats * program.steps.len()) {
-        match step {
-            Step::Observe { from } => seen.push(buffers.window(from).to_vec().ok()),
-            Step::Edit { to } => {
+    for (first, graph) in runs.iter().cycle().take(program.repeats * runs.len()) {
+        match (first.0, graph) {
+            (_, Some(graph)) => drop(graph.as_ref().map_err(Error::clone)?.launch()?),
+            (Step::Observe { from }, _) => seen.push(buffers.window(from).to_vec().ok()),
+            (Step::Edit { to }, _) => {
                 if let Ok(mut guard) = buffers.window(to).host_write() {
                     guard.view_mut().rows_mut().flatten().for_each(|x| *x = x.wrapping_add(1));
                 }
             }
-            _ => drop(queues[queue % queues.len()].submit(|h| buffers.command(h, step)).unwrap()),
+            (step, _) => buffers.submit(queue_of(first), world, step)?,
         }
     }
     seen.extend(program.final_windows().map(|window| buffers.window(window).to_vec().ok()));
     seen.extend(buffers.arrays.iter().map(|array| array.to_vec().ok()));
     seen.extend((0..SCALARS).map(|scalar| buffers.scalar(scalar).to_vec().ok()));
-    seen
+    seen.push(buffers.float.to_vec().ok().map(|float| vec![float[0].to_bits().into()]));
+    Ok(seen)
 }

@@ -20,6 +20,11 @@ pub fn skipped(what: &str) {
     say(&format!("{test}: skipped {what}"));
 }
 
+/// The number that the variable `name` holds, such as `SYCLET_TEST_SCALE`.
+pub fn number(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
 /// The GPU that `SYCLET_DEVICE` names, or else the first.
 pub fn gpu() -> Option<Device> {
     let gpu = Some(Device::best().unwrap()).filter(|device| device.kind().is_gpu());
