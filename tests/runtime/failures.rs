@@ -146,3 +146,17 @@ fn an_event_keeps_its_failure_while_another_thread_waits_on_the_queue() -> Resul
     assert_eq!(lost, 0);
     Ok(())
 }
+
+#[test]
+fn names_stay_text_in_errors_and_never_reach_a_compiler() {
+    const NAME: &str = "*/ \"a\"\n#error <b>";
+    on_each_device(|queue| {
+        let (table, out) = (Buffer::from([1usize]).named(NAME), Buffer::new(1).named(NAME));
+        queue.submit(|h| {
+            let (table, mut out) = (h.read(&table), h.write(&out));
+            h.single_task(kernel!(move || out[0] = table[table[0]])).named(NAME)
+        })?;
+        assert_fails(queue.wait(), &[&format!("single_task {NAME:?}"), &format!("buffer {NAME:?}"), "out of bounds"]);
+        Ok(())
+    });
+}

@@ -68,3 +68,18 @@ fn names_stay_text_in_dot() -> Result<()> {
     assert!(dot.contains(r#"*/ \"x\""#) && dot.contains(r#"a\"];\l<b>\\"#), "{dot}");
     Ok(())
 }
+
+#[test]
+fn writers_of_touching_halves_are_concurrent_and_a_reader_across_the_join_follows_both() {
+    on_each_device(|queue| {
+        let (line, out) = (Buffer::<u64>::new(8), Buffer::new(2));
+        queue.submit(|h| h.fill(h.write(&line.slice(..4)), 1).named("low"))?;
+        queue.submit(|h| h.fill(h.write(&line.slice(4..)), 2).named("high"))?;
+        queue.submit(|h| h.copy(h.read(&line.slice(3..5)), h.write(&out)).named("across"))?;
+        let dag = queue.dag();
+        let [low, high, across] = ["low", "high", "across"].map(|name| dag.find(name).unwrap());
+        assert!(dag.is_concurrent(low, high) && dag.is_ordered(low, across) && dag.is_ordered(high, across));
+        assert_eq!(out.to_vec()?, [1, 2]);
+        Ok(())
+    });
+}

@@ -9,6 +9,7 @@ mod lifetimes;
 mod load;
 mod optimisations;
 mod replay;
+mod soak;
 mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
