@@ -290,7 +290,8 @@ impl Lanes {
         self.busy.iter().any(|lane| lane.in_order)
     }
 
-    fn of(&self, space: Space) -> Option<Arc<DeviceLanes>> {
+    /// The lanes of the device whose memory is `space`.
+    pub fn of(&self, space: Space) -> Option<Arc<DeviceLanes>> {
         self.devices.iter().filter_map(Weak::upgrade).find(|lanes| lanes.device.space() == space)
     }
 }

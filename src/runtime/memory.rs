@@ -52,7 +52,11 @@ pub fn provide<'a>(
                 spaces.len()
             )));
         }
-        let memory = with_room(executor, || allocate(runtime, storage, space, device));
+        // A GPU that has the buffer pins its copy on the host, so that no other gets a context for that.
+        let holders = spaces.iter().filter_map(|&space| executor.lock().dispatch.lanes.of(space));
+        let holder = holders.map(|lanes| lanes.device.clone()).find(|holder| holder.kind().is_gpu());
+        let pinner = holder.filter(|_| space == Space::HOST && device.is_none_or(|own| !own.kind().is_gpu()));
+        let memory = with_room(executor, || allocate(runtime, storage, space, pinner.as_ref().or(device)));
         made.push((storage, id, memory.map_err(|error| error.context(storage))?));
     }
 

@@ -158,9 +158,7 @@ impl Gpu {
             match order {
                 Order::Fused(recipe) => {
                     let recipe = recipe.clone();
-                    let load = || {
-                        self.driver.function(self.load_source(&recipe.source(self.properties.lanes))?, c"syclet_kernel")
-                    };
+                    let load = || self.function_of(self.load_source(&recipe.source(self.properties.lanes))?);
                     if let Some(function) = MutexGuard::unlocked(&mut pages, || noted(load())) {
                         pages.entry(&recipe).fused = Fused::Loaded(function);
                     }

@@ -25,17 +25,30 @@ impl Gpu {
         self.kernels.0.lock().get(key).cloned()
     }
 
-    /// Loads the kernel, which may take a compile.
+    /// Loads the kernel, which may take a compile. What the compiler refuses it would refuse again, so
+    /// that is remembered. The driver's failures can pass, as when memory is short.
     pub fn load(&self, launch: &Launch, variant: Variant) -> Result<Function> {
-        let module = self.load_source(&launch.source(variant, self.properties.lanes));
-        let function = module.and_then(|module| self.driver.function(module, c"syclet_kernel"));
+        let source = launch.source(variant, self.properties.lanes);
+        let function = match cache::compiled(self.driver, &source, &self.properties.architecture) {
+            Ok(image) => Ok(self.function_of(self.load_image(&image)?)?),
+            Err(refusal) => Err(refusal),
+        };
         self.kernels.0.lock().entry(key(launch, variant)).or_insert(function).clone()
     }
 
     /// Compiles `source`, unless the disk has it, and loads it.
     pub fn load_source(&self, source: &str) -> Result<Module> {
-        let image = cache::compiled(self.driver, source, &self.properties.architecture)?;
+        self.load_image(&cache::compiled(self.driver, source, &self.properties.architecture)?)
+    }
+
+    fn load_image(&self, image: &[u8]) -> Result<Module> {
         self.make_current()?;
-        self.driver.load(&image)
+        self.driver.load(image)
+    }
+
+    /// The kernel of a module that has just been loaded, and that is unloaded if it has none.
+    pub fn function_of(&self, module: Module) -> Result<Function> {
+        // SAFETY: nothing has been launched from it.
+        self.driver.function(module, c"syclet_kernel").inspect_err(|_| unsafe { self.driver.unload(module) })
     }
 }
