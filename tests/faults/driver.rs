@@ -167,8 +167,8 @@ fn sixteen_processes_share_one_cache_and_rebuild_an_entry_that_is_cut_short() {
     all(&cold);
     all(&warm);
 
-    let entries = std::fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().path());
-    let entry = entries.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
+    let list = |folder| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let entry = list(cache.clone()).flat_map(list).max_by_key(|path| path.metadata().unwrap().len()).unwrap();
     let whole = std::fs::read(&entry).unwrap();
     std::fs::write(&entry, &whole[..whole.len() / 2]).unwrap();
     run(&cold);
