@@ -107,6 +107,16 @@ impl Pieces<'_> {
         Some(format!("sy_store_in_row<{WIDEST}>(a{accessor} + {start}, v{at}, v{value});"))
     }
 
+    /// Whether an item assigns neighbouring bytes with several stores. They reach memory as one only
+    /// if few others come between, so a thread should take one such item.
+    pub(super) fn stores_in_parts(&self) -> bool {
+        self.program.accesses.iter().enumerate().any(|(accessor, access)| match self.aligned_unit(accessor) {
+            Some((Unit::Element, _)) => access.assigned && access.element.size() > WIDEST,
+            Some((unit, _)) => unit != Unit::Run,
+            None => false,
+        })
+    }
+
     /// How many consecutive items a thread takes in a launch by itself, if more than one.
     pub(super) fn run_items(&self) -> Option<usize> {
         let mut own = (0..self.program.accesses.len()).filter(|&a| self.program.accesses[a].pattern == Pattern::Own);

@@ -158,7 +158,8 @@ impl Launch {
         let items = self.range.len();
         let mut tiling = Tiling::of(items);
         if self.program.kind == Kind::Items && !self.program.reduces() && tiling.depth > IN_FLIGHT {
-            let least = Pieces::new(self.program, variant, "").run_items().unwrap_or(IN_FLIGHT);
+            let pieces = Pieces::new(self.program, variant, "");
+            let least = if pieces.stores_in_parts() { 1 } else { pieces.run_items().unwrap_or(IN_FLIGHT) };
             tiling.depth = items.div_ceil(LANES * MAX_BLOCKS).next_power_of_two().max(least);
             tiling.tiles = items.div_ceil(tiling.tile_items());
         }

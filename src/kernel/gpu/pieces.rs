@@ -62,7 +62,7 @@ impl<'a> Pieces<'a> {
 
     /// How many items a thread should have in flight.
     pub fn in_flight(&self) -> usize {
-        if self.program.is_short() { IN_FLIGHT } else { 1 }
+        if self.program.is_short() && !self.stores_in_parts() { IN_FLIGHT } else { 1 }
     }
 
     /// All the pieces. They follow [`prelude`](super::prelude).
