@@ -8,11 +8,6 @@ use rayon::prelude::*;
 use super::{Arrays, GRAIN, LANES, map, rows_of};
 use crate::features::{Best, GROUP, MOST_STEPS, POLYNOMIAL, Particle, ROW};
 
-fn as_atomics(cells: &mut [u32]) -> &[AtomicU32] {
-    // SAFETY: the types have one layout, and the cells are borrowed mutably.
-    unsafe { &*(std::ptr::from_mut(cells) as *const [AtomicU32]) }
-}
-
 pub fn range_2d(n: usize, arrays: &mut Arrays) {
     let (x, y) = arrays.pair::<f64, f64>();
     rows_of(&mut y[n..n * n - n], n).for_each(|(i, y)| {
@@ -52,17 +47,23 @@ pub fn chunks(_: usize, arrays: &mut Arrays) {
 
 pub fn scattered(_: usize, arrays: &mut Arrays) {
     let (x, y) = arrays.pair::<u32, u32>();
-    let y = as_atomics(y);
+    // SAFETY: the types have one layout, and the cells are borrowed mutably.
+    let y = unsafe { &*(std::ptr::from_mut(y) as *const [AtomicU32]) };
     x.par_chunks(GRAIN).enumerate().for_each(|(part, x)| {
         x.iter().zip(part * GRAIN..).for_each(|(&to, i)| y[to as usize].store(i as u32, Relaxed));
     });
 }
 
-pub fn atomics(_: usize, arrays: &mut Arrays) {
+/// Each thread counts in bins of its own.
+pub fn atomics(n: usize, arrays: &mut Arrays) {
     let (x, bins) = arrays.pair::<u64, u32>();
-    bins.fill(0);
-    let bins = as_atomics(bins);
-    x.par_chunks(GRAIN).for_each(|x| x.iter().for_each(|&bin| _ = bins[bin as usize].fetch_add(1, Relaxed)));
+    let parts = x.par_chunks(n.div_ceil(rayon::current_num_threads()).max(GRAIN)).map(|x| {
+        let mut own = vec![0; bins.len()];
+        x.iter().for_each(|&bin| own[bin as usize] += 1);
+        own
+    });
+    let total = parts.reduce_with(|a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect());
+    bins.copy_from_slice(&total.expect("there are items"));
 }
 
 pub fn groups(_: usize, arrays: &mut Arrays) {
