@@ -29,7 +29,7 @@ mod wire;
 pub use call::{Call, Kind, Origin, fingerprint};
 pub use collective::{Collective, Counts, even_share, needs};
 pub use communicators::Communicators;
-pub use courier::Failure;
+pub use courier::{Failure, Room};
 pub use data::Data;
 pub use engine::{Engine, Operation, Work};
 pub use fence::{Access, Epoch, Exposed};

@@ -31,6 +31,15 @@ pub struct Done {
     pub kept: Option<Scratch>,
 }
 
+/// How freely large messages may fill memory.
+pub enum Room {
+    Ample,
+    /// One at a time.
+    Scarce,
+    /// None, while the rank works on what it has received.
+    Freeing,
+}
+
 /// Why the world has failed.
 #[derive(Clone)]
 pub struct Failure {
@@ -51,7 +60,7 @@ pub struct Courier {
     /// By tag. The token is there until the source is released.
     outgoing: Slab<(Outgoing, Option<usize>)>,
     /// Offers that have met their receives and have not been cleared, with their destinations.
-    unanswered: Vec<(Offer, Data, Done)>,
+    unanswered: VecDeque<(Offer, Data, Done)>,
     incoming: Vec<(Incoming, Done)>,
     /// Small messages on their way from scratch memory to a device.
     uploads: Vec<(Ticket, Scratch, Done)>,

@@ -2,7 +2,7 @@
 //!
 //! Invariant: nothing is written to a destination before the message has passed the check.
 
-use super::{Courier, Done, NOBODY};
+use super::{Courier, Done, NOBODY, Room};
 use crate::comm::data::{Data, Scratch};
 use crate::comm::mailroom::{Key, Payload, Wanted};
 use crate::comm::packet::{Header, Purpose};
@@ -84,7 +84,7 @@ impl Courier {
             self.wire.post(peer, Header::notice(Purpose::Receipt, load.into()), &[])?;
         }
         match *payload {
-            Payload::Offer(offer) => self.unanswered.push((offer, to, done)),
+            Payload::Offer(offer) => self.unanswered.push_back((offer, to, done)),
             // SAFETY: the promise made to `receive`. The packet is only read, by copies within the host, which finish at once.
             Payload::Bytes(bytes, _) => unsafe {
                 let packet = Data::host(bytes.as_ptr().cast_mut(), bytes.len());
@@ -101,14 +101,19 @@ impl Courier {
         Ok(())
     }
 
-    /// Clears the offers that have met their receives, unless `behind` says that the rank should
-    /// first use what it has received. Says whether it cleared any.
+    /// Clears offers that have met their receives, as far as `room` allows. Says whether it cleared any.
     #[inline]
-    pub fn answer(&mut self, behind: impl FnOnce() -> bool) -> bool {
-        if self.unanswered.is_empty() || (self.failure.is_none() && behind()) {
+    pub fn answer(&mut self, room: impl FnOnce() -> Room) -> bool {
+        if self.unanswered.is_empty() {
             return false;
         }
-        for (offer, to, done) in std::mem::take(&mut self.unanswered) {
+        let count = match room() {
+            Room::Scarce if self.failure.is_none() => usize::from(self.incoming.is_empty()),
+            Room::Freeing if self.failure.is_none() => 0,
+            _ => self.unanswered.len(),
+        };
+        for _ in 0..count {
+            let (offer, to, done) = self.unanswered.pop_front().expect("they were counted");
             let lane = (done.peer, offer.tag);
             // SAFETY: the promise made to `receive`; `done` keeps any scratch memory.
             let mut incoming = unsafe { Incoming::new(done.peer, offer, to) };
@@ -124,7 +129,7 @@ impl Courier {
                 self.done.push_back(done);
             }
         }
-        true
+        count > 0
     }
 
     /// Takes in a `Relayed`.

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use self::run::Running;
 use super::call::{Call, Kind, Origin};
 use super::collective::Collective;
-use super::courier::{Courier, Failure};
+use super::courier::{Courier, Failure, Room};
 use super::data::Data;
 use super::fence::Epoch;
 use super::group::Group;
@@ -128,15 +128,15 @@ impl<H> Engine<H> {
         }
     }
 
-    /// Does what can be done. `behind` is as for `Courier::answer`, and `stuck` as for `Stall::look`.
+    /// Does what can be done. `stuck` is as for `Stall::look`.
     #[inline]
-    pub fn step(&mut self, behind: impl FnOnce() -> bool, stuck: impl FnOnce() -> Option<u64>) -> Step {
+    pub fn step(&mut self, room: impl FnOnce() -> Room, stuck: impl FnOnce() -> Option<u64>) -> Step {
         let mut moved = self.settle();
         // Whoever waits for what has just ended should not wait for another poll too.
         while self.finished.is_empty() && self.poll() {
             moved |= self.settle();
         }
-        moved |= self.courier.answer(behind);
+        moved |= self.courier.answer(room);
         moved |= self.courier.advance();
         moved |= self.settle();
         let flushed = self.courier.wire.transport.flushed();
@@ -269,7 +269,7 @@ impl<H> Engine<H> {
             let told = self.courier.wire.tell_all(purpose, cause.unwrap_or_default().as_bytes());
             self.courier.note(told);
         }
-        let step = self.step(|| false, || Some(0));
+        let step = self.step(|| Room::Ample, || Some(0));
         let closed = self.closed == self.courier.wire.size && self.courier.wire.transport.flushed().unwrap_or(true);
         if closed { Step::Idle } else { step }
     }

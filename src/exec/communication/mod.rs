@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 pub use self::errand::{Errand, Slot};
 use super::standby::Lull;
 use super::{Executor, Goal, Lane, Patience};
-use crate::comm::{self, Communicators, Endpoint, Failure, Operation, Watchdog};
+use crate::comm::{self, Communicators, Endpoint, Failure, Operation, Room, Watchdog};
 use crate::device::{Engine, Role, Step, Tray};
 use crate::model::{Error, ErrorKind, Id};
 use crate::plan::Instruction;
@@ -119,11 +119,14 @@ impl Switchboard {
 impl Shared {
     /// Whether dropped buffers are piling up behind the CPU's kernels. A submitter that ran ahead of a
     /// late peer has left receives whose memory is committed only as it is filled.
-    fn is_behind(&self) -> bool {
-        self.executor.upgrade().is_some_and(|executor| {
-            let state = executor.lock();
-            state.planner.orphaned_bytes() > PILE && state.dispatch.pool.is_busy()
-        })
+    fn room(&self) -> Room {
+        let Some(executor) = self.executor.upgrade() else { return Room::Ample };
+        let state = executor.lock();
+        match state.planner.orphaned_bytes() {
+            ..=PILE => Room::Ample,
+            _ if state.dispatch.pool.is_busy() => Room::Freeing,
+            _ => Room::Scarce,
+        }
     }
 
     #[inline]
@@ -173,7 +176,7 @@ impl Desk {
             }
         }
 
-        let mut step = self.engine.step(|| shared.is_behind(), || shared.executor.upgrade()?.stuck(shared.thread));
+        let mut step = self.engine.step(|| shared.room(), || shared.executor.upgrade()?.stuck(shared.thread));
         for (mut instruction, result) in self.engine.finished.drain(..) {
             // The world's failure names its first cause, which is seldom this command.
             instruction.failure = instruction.failure.take().or(result.err());
