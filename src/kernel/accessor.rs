@@ -8,6 +8,30 @@ use std::marker::PhantomData;
 /// Makes `'g` invariant, and leaves the accessor `Send`.
 pub(super) type Brand<'g, X> = PhantomData<fn(&'g ()) -> (&'g (), X)>;
 
+/// Nothing has this. It lets the compiler explain why an accessor cannot be indexed where it was declared.
+#[diagnostic::on_unimplemented(
+    message = "an accessor can be indexed only inside `kernel!`",
+    note = "for a kernel, write `kernel!(move |i| ..)`",
+    note = "in a task, use `t.slice(&x)` or `t.slice_mut(&mut x)`"
+)]
+pub trait InsideKernel {
+    fn never(self) -> !;
+}
+
+macro_rules! indexed_in_kernels {
+    ($($name:ident)*) => {$(
+        #[doc(hidden)]
+        impl<T, I, At: InsideKernel> std::ops::Index<At> for $name<'_, T, I> {
+            type Output = T;
+
+            fn index(&self, index: At) -> &T {
+                index.never()
+            }
+        }
+    )*};
+}
+indexed_in_kernels!(Read Write Atomic Scattered);
+
 macro_rules! accessors {
     ($($(#[$doc:meta])* $name:ident<$second:ident $(= $default:ty)?>;)*) => {$(
         $(#[$doc])*

@@ -97,6 +97,10 @@ mod sealed {
 }
 
 /// A position or a shape: `usize`, `[usize; 2]` or `[usize; 3]`. The last axis is contiguous.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a shape or an index",
+    note = "give a `usize`, or an array of two or three, as in `[rows, columns]`"
+)]
 pub trait Index: Copy + fmt::Debug + PartialEq + Send + Sync + 'static + sealed::Sealed {
     /// How many axes there are.
     const DIMENSIONS: usize;
@@ -111,6 +115,10 @@ pub trait Index: Copy + fmt::Debug + PartialEq + Send + Sync + 'static + sealed:
 }
 
 /// The items of a `parallel_for`: `n`, `a..b`, `[rows, columns]` or `[r0..r1, c0..c1]`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a range of items",
+    note = "write `n`, `a..b`, `[rows, columns]` or `[r0..r1, c0..c1]`, with `usize` numbers"
+)]
 pub trait IntoRange<I: Index> {
     /// The range as a region.
     #[doc(hidden)]
@@ -118,6 +126,10 @@ pub trait IntoRange<I: Index> {
 }
 
 /// A part of a buffer: any Rust range in one dimension, and an array of ranges in two or three.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a part of a buffer that is indexed by `{I}`",
+    note = "write `a..b` for one dimension, and an array with a range for each axis for more"
+)]
 pub trait IntoRegion<I: Index> {
     /// The region, with open ends taken from `whole`. It is not checked against `whole`.
     #[doc(hidden)]
