@@ -8,6 +8,7 @@ use std::ops;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicIsize, AtomicU32, AtomicU64, AtomicUsize};
 
+use super::cpu::tally::is_private;
 use super::stage::{Val, unit};
 use super::view::Grid;
 use crate::model::classes::Integer;
@@ -68,6 +69,11 @@ macro_rules! integers {
                 // SAFETY: as above.
                 let atomic = unsafe { <$atomic>::from_ptr(cell.0.get()) };
                 match update {
+                    Update::Add | Update::Sub if is_private() => {
+                        let (now, adds) = (atomic.load(Relaxed), matches!(update, Update::Add));
+                        atomic.store(if adds { now.wrapping_add(value) } else { now.wrapping_sub(value) }, Relaxed);
+                        now
+                    }
                     Update::Add => atomic.fetch_add(value, Relaxed),
                     Update::Sub => atomic.fetch_sub(value, Relaxed),
                     Update::Min => atomic.fetch_min(value, Relaxed),

@@ -288,3 +288,56 @@ pub struct Ir {
     /// What one item does.
     pub body: Block,
 }
+
+impl Place {
+    /// The values that it takes to find it.
+    fn ids(&self) -> impl Iterator<Item = Id> {
+        let root = match &self.root {
+            Root::Value(id) => std::slice::from_ref(id),
+            Root::Element(_, index) => index,
+        };
+        root.iter()
+            .copied()
+            .chain(self.path.iter().filter_map(|step| if let Step::Index(id) = step { Some(*id) } else { None }))
+    }
+}
+
+impl Ir {
+    /// For each value, whether another value or a statement of the body refers to it.
+    pub fn used(&self) -> Vec<bool> {
+        let mut ids = Vec::new();
+        for value in &self.values {
+            match &value.expr {
+                Expr::Constant(_)
+                | Expr::Item(_)
+                | Expr::Capture(_)
+                | Expr::Extent(..)
+                | Expr::Operand
+                | Expr::Variable => {}
+                Expr::Counter { start, end, .. } => ids.extend([*start, *end]),
+                Expr::Merged(variable, values) => ids.extend(values.iter().chain([variable])),
+                Expr::Apply(_, operands) | Expr::Aggregate(operands) => ids.extend(operands),
+                Expr::Cast(id) | Expr::Repeat(id) => ids.push(*id),
+                Expr::Load(place) | Expr::Snapshot(place) => ids.extend(place.ids()),
+                Expr::Atomic(_, place, operands) => ids.extend(place.ids().chain(operands.iter().copied())),
+            }
+        }
+        walk(&self.body, false, &mut |statement, _| match statement {
+            Statement::Store(place, id) => ids.extend(place.ids().chain([*id])),
+            Statement::Check(Check::Element(_, index)) => ids.extend(index),
+            Statement::Check(Check::Below(index, len, _)) => ids.extend([*index, *len]),
+            Statement::Combine(_, id)
+            | Statement::Check(Check::That(id, _))
+            | Statement::If(id, ..)
+            | Statement::For(id, _) => ids.push(*id),
+            Statement::Define(_)
+            | Statement::Loop(_)
+            | Statement::Labelled(..)
+            | Statement::Leave(_)
+            | Statement::Phase(_) => {}
+        });
+        let mut used = vec![false; self.values.len()];
+        ids.into_iter().for_each(|id| used[id] = true);
+        used
+    }
+}

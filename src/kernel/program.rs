@@ -48,6 +48,8 @@ pub struct Program {
     pub(super) refusal: Option<&'static str>,
     /// Whether it can fault other than by an accessor's index.
     pub(super) has_other_checks: bool,
+    /// Whether it has atomics, and each thread could count in a copy of them.
+    pub(super) only_counts: bool,
     /// The size of a work-group's local memory.
     pub(super) local_bytes: usize,
     pub(super) bounds: Bounds,
@@ -78,6 +80,7 @@ impl Program {
             operations,
             refusal,
             has_other_checks,
+            only_counts: super::cpu::tally::only_counts(&ir),
             text: None,
             counted: OnceLock::new(),
             local_bytes: super::group::local_bytes(&ir),

@@ -194,6 +194,35 @@ macro_rules! atomics {
 atomics!(i32_atomics_lose_nothing: i32, u64_atomics_lose_nothing: u64, f32_atomics_lose_nothing: f32, f64_atomics_lose_nothing: f64);
 
 #[test]
+fn a_histogram_adds_to_its_box_alone_and_tickets_are_still_unique() {
+    const N: usize = 60_000;
+    on_each_device(|queue| {
+        let (bins, total) = (Buffer::from_shape([3, 5], vec![1i32; 15])?, Buffer::from([7u64]));
+        queue.submit(|h| {
+            let (b, t) = (h.atomic(&bins).within([1..3, 1..4]), h.atomic(&total));
+            let count = kernel!(move |i| {
+                b[[1 + i % 2, 1 + i % 3]].fetch_sub(1 + (i % 2) as i32);
+                t[0].fetch_add(1 << 32);
+            });
+            h.parallel_for(N, count)
+        })?;
+        let (even, odd) = (1 - N as i32 / 6, 1 - N as i32 / 3);
+        assert_eq!(bins.to_vec()?, [1, 1, 1, 1, 1, 1, even, even, even, 1, 1, odd, odd, odd, 1]);
+        assert_eq!(total.to_vec()?, [7 + ((N as u64) << 32)]);
+
+        let (next, tickets) = (Buffer::from([5u32]), Buffer::new(N));
+        queue.submit(|h| {
+            let (next, mut ticket) = (h.atomic(&next), h.write(&tickets));
+            h.parallel_for(N, kernel!(move |i| ticket[i] = next[0].fetch_add(1)))
+        })?;
+        let mut tickets = tickets.to_vec()?;
+        tickets.sort_unstable();
+        assert!(tickets.into_iter().eq(5..5 + N as u32));
+        Ok(())
+    });
+}
+
+#[test]
 fn bitwise_atomics_reach_only_what_within_allows() {
     on_each_device(|queue| {
         let cells = Buffer::from([7u32, !0, 0, 1]);

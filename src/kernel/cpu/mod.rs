@@ -10,6 +10,7 @@ mod loops;
 mod runner;
 mod scan;
 pub(crate) mod stream;
+pub(super) mod tally;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;

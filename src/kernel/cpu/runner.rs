@@ -6,6 +6,7 @@ use std::ptr::dangling_mut;
 use super::isa::{self, OUTPUTS};
 use super::loops::{Job, first_element, is_output};
 use super::stream::{self, Stream};
+use super::tally;
 use crate::kernel::facts::Reach;
 use crate::kernel::fault::COUNT_OVER_LIMIT;
 use crate::kernel::launch::Launch;
@@ -81,6 +82,19 @@ impl<'a> Runner<'a> {
     #[inline]
     pub unsafe fn run(&self, items: Range<usize>, lanes: *mut u8) {
         let items = items.start..items.end.min(self.count);
+        // SAFETY: the caller's promise. A private copy has the region of its original, so the proof holds.
+        unsafe {
+            let privately = |private: &[Binding]| self.on(private).run_as_proved(items.clone(), lanes);
+            if !(self.launch.program.only_counts && tally::run(self.launch, self.bindings, items.len(), privately)) {
+                self.run_as_proved(items, lanes);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::run`], of items below the count.
+    #[inline]
+    unsafe fn run_as_proved(&self, items: Range<usize>, lanes: *mut u8) {
         // SAFETY: the caller's promise, and the proof.
         unsafe {
             match &self.proved {
