@@ -126,3 +126,39 @@ fn a_gpu_times_its_own_kernels_on_the_hosts_clock() {
     assert_eq!((commands("kernel"), commands("transfer")), (300, 2));
     assert!(on_gpu.iter().any(|slice| slice["dur"].as_f64() > Some(0.0)));
 }
+
+#[test]
+#[ignore = "compares times, so it needs a GPU to itself"]
+fn a_gpus_times_agree_with_the_hosts_stopwatch() {
+    let Some(gpu) = support::gpu() else { return };
+    let Some(reports) = watch(|| {
+        let (queue, mut data) = (Queue::on(&gpu)?, Buffer::new(1 << 16));
+        loop {
+            double(&queue, &data, "warm up")?.wait()?;
+            let start = std::time::Instant::now();
+            double(&queue, &data, "warm up")?.wait()?;
+            if start.elapsed().as_millis() >= 20 || data.len() == 1 << 28 {
+                break;
+            }
+            data = Buffer::new(data.len() * 16);
+        }
+        for _ in 0..9 {
+            queue.submit(|h| h.host_task(|_| Ok(())).named("before"))?.wait()?;
+            double(&queue, &data, "timed")?.wait()?;
+            queue.submit(|h| h.host_task(|_| Ok(())).named("after"))?.wait()?;
+        }
+        Ok(())
+    }) else {
+        return;
+    };
+    let trace = Trace::parse(&reports.trace);
+    let named = |name: &'static str| trace.all("X").filter(move |slice| slice["name"] == name);
+    let passes = named("before").zip(named("timed")).zip(named("after"));
+    let gaps = passes.map(|((before, timed), after)| {
+        [start(timed) - end(before), end(timed) - start(timed), start(after) - end(timed)]
+    });
+    let gaps: Vec<_> = gaps.collect();
+    println!("µs before, on and after the GPU: {:.0?}\n{}", &gaps[..5], reports.stats);
+    assert!(gaps.len() == 9 && gaps.iter().flatten().all(|&gap| gap >= 0.0));
+    assert!(gaps.iter().any(|[before, on, after]| before + after < *on));
+}

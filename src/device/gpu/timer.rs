@@ -26,12 +26,13 @@ pub struct Timer {
     gpu: Arc<Gpu>,
     stream: Stream,
     name: Arc<str>,
-    /// An event, and when the host saw it happen.
+    /// An event, and a time just before it happened.
     anchor: Option<(Event, Instant)>,
-    started: Option<Event>,
+    /// The open lap's event, and when it was sent.
+    started: Option<(Event, Instant)>,
     pending: VecDeque<Pending>,
     spare: Vec<Event>,
-    /// The first failure of the driver. The stream's own calls report a lost device.
+    /// A call has failed. The stream's own calls report a lost device.
     broken: bool,
 }
 
@@ -54,7 +55,8 @@ impl Timer {
                 if timer.pending.is_empty() && timer.anchor.is_none_or(|(_, time)| time.elapsed() > DRIFT) {
                     timer.set_clock()?;
                 }
-                timer.started = Some(timer.record()?);
+                let sent = Instant::now();
+                timer.started = Some((timer.record()?, sent));
             }
             Ok(())
         });
@@ -64,10 +66,10 @@ impl Timer {
     #[cold]
     pub fn stop(&mut self, first: u64, notes: impl Iterator<Item = Note>, is_batch: bool) {
         self.attempt(|timer| {
-            if let Some(started) = timer.started.take() {
-                let (events, now) = ([started, timer.record()?], Instant::now());
+            if let Some((started, sent)) = timer.started.take() {
+                let events = [started, timer.record()?];
                 let (notes, track) = (notes.collect(), Track::Stream(timer.name.clone()));
-                let lap = Lap { notes, track, start: now, end: now, is_batch, counts: true };
+                let lap = Lap { notes, track, start: sent, end: sent, is_batch, counts: true };
                 timer.pending.push_back(Pending { events, first, lap });
             }
             Ok(())
@@ -84,8 +86,9 @@ impl Timer {
                 // A kernel's flag can come a moment before the event behind it.
                 timer.await_event(end)?;
                 let (driver, (anchor, time)) = (timer.gpu.driver, timer.anchor.expect("a lap starts with one"));
-                lap.start = time + driver.elapsed(anchor, start)?;
-                lap.end = lap.start + driver.elapsed(start, end)?;
+                lap.start = lap.start.max(time + driver.elapsed(anchor, start)?);
+                lap.end = (lap.start + driver.elapsed(start, end)?).min(Instant::now());
+                lap.start = lap.start.min(lap.end);
                 timeline::report(Report::Ran(&lap));
             }
             Ok(())
@@ -115,15 +118,15 @@ impl Timer {
         Ok(())
     }
 
-    /// Sends events through the idle stream, and takes the quickest to have happened half way.
+    /// Sends events through the idle stream, and keeps the quickest. Laps are then early by less than its
+    /// trip, but never before they were sent, so none seems to overlap what it follows or what follows it.
     fn set_clock(&mut self) -> Result<()> {
         let mut quickest = Duration::MAX;
         for _ in 0..3 {
             let (sent, event) = (Instant::now(), self.record()?);
             self.await_event(event).inspect_err(|_| self.spare.push(event))?;
             let trip = sent.elapsed();
-            let unused =
-                if trip < quickest { self.anchor.replace((event, sent + trip / 2)) } else { Some((event, sent)) };
+            let unused = if trip < quickest { self.anchor.replace((event, sent)) } else { Some((event, sent)) };
             self.spare.extend(unused.map(|(event, _)| event));
             quickest = quickest.min(trip);
         }
@@ -133,7 +136,7 @@ impl Timer {
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        let lone = self.anchor.map(|(event, _)| event).into_iter().chain(self.started);
+        let lone = self.anchor.into_iter().chain(self.started).map(|(event, _)| event);
         for event in self.pending.iter().flat_map(|pending| pending.events).chain(self.spare.drain(..)).chain(lone) {
             // SAFETY: only this timer has them.
             unsafe { self.gpu.driver.destroy_event(event) };
