@@ -172,8 +172,7 @@ impl Courier {
     /// Whether something is under way that needs no packet in order to end.
     #[inline]
     pub fn is_moving(&self) -> bool {
-        !(self.queued.is_empty() && self.incoming.is_empty() && self.uploads.is_empty() && self.unwanted.is_empty())
-            || !self.unanswered.is_empty()
+        self.queued.len() + self.unanswered.len() + self.incoming.len() + self.uploads.len() + self.unwanted.len() > 0
             || self.outgoing.iter().any(|(_, (outgoing, _))| outgoing.cleared)
     }
 
