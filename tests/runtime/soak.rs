@@ -69,11 +69,13 @@ fn a_long_run_of_collectives_on_four_ranks_levels_off() {
         let (queue, sum, rounds) = (Queue::for_rank(world)?, Buffer::new(1), 50 * scale());
         let own = Buffer::from([world.rank()]);
         let lap = || {
-            for _ in 0..rounds {
+            for round in 1..=rounds {
                 queue.submit(|h| h.all_reduce(world, Sum, h.read(&own), h.write(&sum)))?;
                 queue.submit(|h| h.broadcast(world, 0, h.write(&sum)))?;
+                if round % 50 == 0 {
+                    assert_eq!(sum.to_vec()?, [(0..world.size()).sum()]);
+                }
             }
-            assert_eq!(sum.to_vec()?, [(0..world.size()).sum()]);
             Ok(2 * rounds as u64)
         };
         if world.rank() == 0 { assert_flat(lap) } else { (0..LAPS).try_for_each(|_| lap().map(drop)) }

@@ -41,7 +41,7 @@ pub fn sim(seed: u64) -> Device {
 
 /// Ends the process if `body` has not returned in time.
 pub fn with_deadline<R>(body: impl FnOnce() -> R) -> R {
-    with_deadline_of(Duration::from_secs(240), body)
+    with_deadline_of(Duration::from_secs(240 * number("SYCLET_TEST_SCALE", 1)), body)
 }
 
 pub fn with_deadline_of<R>(limit: Duration, body: impl FnOnce() -> R) -> R {
