@@ -68,18 +68,21 @@ fn the_processes_of_a_job_share_one_file() {
     if support::is_child() {
         return two_ranks().unwrap();
     }
+    let Some(launcher) = std::env::var_os("SYCLET_TEST_LAUNCHER").filter(|_| cfg!(feature = "mpi")) else {
+        return support::skipped("on MPI: SYCLET_TEST_LAUNCHER is not set");
+    };
     let folder = tempfile::tempdir().unwrap();
-    let (path, test) = (folder.path().join("trace.json"), std::thread::current().name().unwrap().to_owned());
-    let mut mpirun = std::process::Command::new("mpirun");
-    mpirun.args(["-n", "2"]).arg(std::env::current_exe().unwrap()).args([&test, "--exact"]);
-    mpirun.env("SYCLET_TEST_CHILD", "1").env("SYCLET_TRACE", &path);
-    for setting in ["ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"] {
-        mpirun.env(format!("OMPI_{setting}"), "1");
-    }
-    match cfg!(feature = "mpi").then(|| support::with_deadline(|| mpirun.output())) {
-        Some(Ok(output)) => assert!(output.status.success(), "{output:?}"),
-        _ => return support::skipped("on MPI: it needs the feature and mpirun"),
-    }
+    let [path, picture] = ["trace.json", "graph.dot"].map(|name| folder.path().join(name));
+    let mut job = std::process::Command::new(launcher);
+    job.args(["-n", "2"])
+        .arg(std::env::current_exe().unwrap())
+        .args([std::thread::current().name().unwrap(), "--exact"]);
+    job.env("SYCLET_TEST_CHILD", "1").env("SYCLET_TRACE", &path).env("SYCLET_DOT", &picture);
+    let output = support::with_deadline(|| job.output().unwrap());
+    assert!(output.status.success(), "{output:?}");
+    let dot = std::fs::read_to_string(picture).unwrap();
+    assert_eq!(["digraph", "\"rank 0\"", "\"rank 1\""].map(|word| dot.matches(word).count()), [1; 3]);
+    assert_eq!(dot.matches('{').count(), dot.matches('}').count());
     check_two_ranks(&Trace::parse(&std::fs::read_to_string(path).unwrap()));
 }
 
