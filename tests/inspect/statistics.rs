@@ -91,7 +91,9 @@ fn every_command_counts_once_whether_inlined_packed_replayed_or_faulting() {
         }
         packing.wait()?;
         assert!(packing.counters().batched > 0 && inline.counters().inlined > 2000);
+        inline.restart_dag(5);
         assert!(bump(&inline, "faulting", 0).is_ok() && inline.wait().is_err());
+        assert_eq!(inline.dag().graph().node_count(), 1);
         Ok(())
     }) else {
         return;
