@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::{Event, Queue};
 use crate::model::{Error, Result};
 use crate::plan::Instruction;
-use crate::runtime::{QueueState, Recorded};
+use crate::runtime::{QueueState, Recorded, Recording};
 
 /// Recorded commands. A launch does what submitting them again would do, whatever has happened to
 /// their buffers in between. The graph keeps those buffers alive.
@@ -31,8 +31,8 @@ use crate::runtime::{QueueState, Recorded};
 /// # Ok::<(), syclet::Error>(())
 /// ```
 pub struct Graph {
-    /// The commands, and whether they have yet to be launched. Dropped before the queue, which may wait.
-    commands: Mutex<(Vec<Recorded>, bool)>,
+    /// Dropped before the queue, which may wait.
+    recording: Mutex<Recording>,
     queue: Arc<QueueState>,
 }
 
@@ -66,7 +66,7 @@ impl Queue {
         let tape = Tape(Arc::new(Mutex::new(Some(Vec::new()))));
         let result = commands(&Queue { state: self.state.clone(), tape: Some(tape.clone()) });
         let recorded = tape.0.lock().take().unwrap_or_default();
-        result.map(|_| Graph { commands: Mutex::new((recorded, true)), queue: self.state.clone() })
+        result.map(|_| Graph { recording: Mutex::new(Recording::new(recorded)), queue: self.state.clone() })
     }
 }
 
@@ -76,9 +76,7 @@ impl Graph {
     /// # Errors
     /// As for [`Queue::submit`]. If a guard is in the way or memory cannot be had, none is submitted.
     pub fn launch(&self) -> Result<Event> {
-        let (commands, is_new) = &mut *self.commands.lock();
-        let (ticket, ids) = self.queue.launch(commands, *is_new)?;
-        *is_new = false;
+        let (ticket, ids) = self.queue.launch(&mut self.recording.lock())?;
         Ok(Event::of_all(ticket, ids))
     }
 }

@@ -85,6 +85,11 @@ impl<T: Element> Capture<'_> for Sampled<T> {
 }
 
 impl Launch {
+    /// Whether it has any parameters to sample.
+    pub fn has_params(&self) -> bool {
+        self.cells.is_some()
+    }
+
     /// Takes the present value of each [`Param`]. What [`Self::refine`] decided still holds.
     pub fn resample(&mut self) {
         for (word, cell) in self.cells.iter().flat_map(|cells| cells.iter()) {

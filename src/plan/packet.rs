@@ -40,16 +40,16 @@ impl Packet {
         self.tasks.len()
     }
 
-    /// Takes the kernel of a command that has its addresses.
+    /// Copies the kernel of a command that has its addresses.
     #[inline]
-    pub fn push(&mut self, command: &mut Instruction) {
-        if let Work::Kernel(launch) = std::mem::replace(&mut command.work, Work::Nothing) {
+    pub fn push(&mut self, command: &Instruction) {
+        if let Work::Kernel(launch) = &command.work {
             claim_ahead(&self.tasks, 1);
             claim_ahead(&self.bindings, command.bindings.len());
             let start = self.bindings.len();
             self.bindings.extend_from_slice(&command.bindings);
             command.note.iter().for_each(|note| self.notes.push(*note));
-            self.tasks.push((launch, start..self.bindings.len()));
+            self.tasks.push((launch.clone(), start..self.bindings.len()));
         }
     }
 

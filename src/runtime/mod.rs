@@ -15,4 +15,4 @@ pub use claim::Claim;
 pub use guard::Guard;
 pub use queue::{QueueState, Ticket};
 pub use rank::{Placement, Runtime};
-pub use replay::Recorded;
+pub use replay::{Recorded, Recording};

@@ -45,19 +45,26 @@ impl QueueState {
     /// Accepts a quiet command.
     #[inline]
     pub(super) fn enqueue_quiet(&self, state: &mut State, command: &mut Instruction, target: Target) -> Id {
-        let lane = self.lanes.compute.index();
-        state.dispatch.streak += 1;
-        if state.dispatch.streak <= STREAK {
-            let streak = state.dispatch.streak;
-            let id = self.enqueue(state, command, target);
-            // It may wait for an instruction that has finished elsewhere, and whose memory is being freed.
-            if state.dispatch.schedule.node(id).released {
-                state.planner.mark_quiet(command, lane);
-            }
-            state.dispatch.streak = streak;
-            return id;
+        if let Some(packet) = self.pack(state, command, target) {
+            return packet;
         }
+        let streak = state.dispatch.streak + 1;
+        let id = self.enqueue(state, command, target);
+        // It may wait for an instruction that has finished elsewhere, and whose memory is being freed.
+        if state.dispatch.schedule.node(id).released {
+            state.planner.mark_quiet(command, self.lanes.compute.index());
+        }
+        state.dispatch.streak = streak;
+        id
+    }
 
+    /// Adds a copy of a quiet command to a packet, if enough like it have come before.
+    #[inline]
+    pub(super) fn pack(&self, state: &mut State, command: &mut Instruction, target: Target) -> Option<Id> {
+        if state.dispatch.streak < STREAK {
+            return None;
+        }
+        let lane = self.lanes.compute.index();
         self.record(&state.dispatch, command);
         let State { planner, dispatch, .. } = state;
         if dispatch.lanes.open_packet(lane, self.ticket.account).is_none() {
@@ -76,7 +83,7 @@ impl QueueState {
         if tasks.len() == Packet::FULL {
             self.lanes.compute.summon();
         }
-        id
+        Some(id)
     }
 
     #[cold]

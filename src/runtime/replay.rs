@@ -1,6 +1,7 @@
 //! Recorded commands. Each is checked once, and planned afresh at every launch.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::claim::refuse_claimed;
 use super::queue::forbid_in_task;
@@ -41,27 +42,56 @@ impl Drop for Recorded {
     }
 }
 
+/// The commands of a graph.
+pub struct Recording {
+    commands: Vec<Recorded>,
+    /// The buffers that they use, each once.
+    buffers: Vec<Arc<Storage>>,
+    /// The positions of the kernels that have a `Param`, and of the first command that communicates.
+    sampling: Vec<usize>,
+    communicating: Option<usize>,
+    /// They may still lack memory.
+    is_new: bool,
+}
+
+impl Recording {
+    pub fn new(commands: Vec<Recorded>) -> Self {
+        let mut buffers: Vec<_> = commands.iter().flat_map(|command| command.template.held.iter().cloned()).collect();
+        buffers.sort_unstable_by_key(|storage| storage.number);
+        buffers.dedup_by_key(|storage| storage.number);
+        let has_params = |&position: &usize| matches!(&commands[position].template.work, Work::Kernel(launch) if launch.has_params());
+        let sampling = (0..commands.len()).filter(has_params).collect();
+        let communicating = commands.iter().position(|command| command.template.exchange.is_some());
+        Self { commands, buffers, sampling, communicating, is_new: true }
+    }
+}
+
 impl QueueState {
-    /// Submits `commands` in order, and returns a ticket and the ids of those that have not run already.
-    /// If one cannot be accepted, none is. `is_new` says that they may lack memory.
-    pub fn launch(&self, commands: &mut [Recorded], is_new: bool) -> Result<(Arc<Ticket>, Vec<Id>)> {
+    /// Submits a recording's commands in order, and returns a ticket and the ids of those that have not
+    /// run already. If one cannot be accepted, none is.
+    pub fn launch(&self, recording: &mut Recording) -> Result<(Arc<Ticket>, Vec<Id>)> {
         forbid_in_task("launching")?;
+        let Recording { commands, buffers, sampling, communicating, is_new } = recording;
         // Whether this thread may communicate is known before anything is submitted.
-        if let Some(Recorded { template, .. }) = commands.iter_mut().find(|command| command.template.exchange.is_some())
-        {
+        if let Some(Recorded { template, .. }) = communicating.map(|position| &mut commands[position]) {
             template.again().map_err(|error| error.context(&template.label))?;
+        }
+        for &position in &*sampling {
+            if let Work::Kernel(launch) = &mut commands[position].template.work {
+                launch.resample();
+            }
         }
         let executor = &self.runtime.executor;
         let mut state = executor.lock();
-        for Recorded { template, .. } in commands.iter_mut() {
-            let mut admitted = refuse_claimed(template).map(|()| state);
-            if is_new || admitted.as_ref().is_ok_and(|state| !state.guards.is_empty()) {
-                admitted = admitted.and_then(|state| self.admit(state, template));
+        if *is_new
+            || !state.guards.is_empty()
+            || buffers.iter().any(|storage| storage.is_claimed.load(Ordering::Acquire))
+        {
+            for Recorded { template, .. } in commands.iter_mut() {
+                let admitted = refuse_claimed(template).and_then(|()| self.admit(state, template));
+                state = admitted.map_err(|error| error.context(&template.label))?;
             }
-            state = admitted.map_err(|error| error.context(&template.label))?;
-            if let Work::Kernel(launch) = &mut template.work {
-                launch.resample();
-            }
+            *is_new = false;
         }
 
         let (ticket, mut ids) = (self.issue_ticket(&mut state), Vec::new());
@@ -69,10 +99,16 @@ impl QueueState {
         for Recorded { template, target } in commands {
             left -= 1;
             if !self.run_inline(&mut state, template, *target) {
-                let mut command = template.again().map_err(|error| error.context(&template.label))?;
-                let id = match self.is_quiet(&state, &mut command, *target) {
-                    true => self.enqueue_quiet(&mut state, &mut command, *target),
-                    false => self.enqueue(&mut state, &mut command, *target),
+                let is_quiet = self.is_quiet(&state, template, *target);
+                let id = match is_quiet.then(|| self.pack(&mut state, template, *target)).flatten() {
+                    Some(packet) => packet,
+                    None => {
+                        let mut command = template.again().map_err(|error| error.context(&template.label))?;
+                        match is_quiet {
+                            true => self.enqueue_quiet(&mut state, &mut command, *target),
+                            false => self.enqueue(&mut state, &mut command, *target),
+                        }
+                    }
                 };
                 if ids.last() != Some(&id) {
                     ids.push(id);

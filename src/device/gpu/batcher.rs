@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::catalogue::{BatchKernel, Pages};
 use super::driver::{Grid, Relaunch};
 use super::group::{Group, Run};
+use super::linger::{Fate, Linger, Listener};
 use super::stream::Stream;
 use super::timer::Timer;
 use super::workspace::Workspace;
@@ -21,7 +22,7 @@ use crate::plan::{Hazard, Instruction, Planned, Work};
 /// Beyond this a kernel is better off with a launch, and all the blocks, of its own.
 const MOST_ITEMS: usize = 1 << 21;
 /// The same for a heavy kernel: one with more operations for each item than this, or an unknown number.
-const MOST_HEAVY_ITEMS: usize = 1 << 16;
+const MOST_HEAVY_ITEMS: usize = 1 << 17;
 const LIGHT: u64 = 128;
 /// A long body would take registers from all the others.
 const MOST_VALUES: usize = 768;
@@ -140,6 +141,25 @@ impl Batcher {
     /// Lets go of the batch kernels that have been replaced. Nothing may be in flight.
     pub fn rest(&mut self) {
         self.kernels.drain(..self.kernels.len().saturating_sub(1));
+    }
+
+    /// Whether the last list, which ends at `count`, is known to have run or to be on the stream. If it
+    /// was posted too late, it is launched now.
+    #[inline]
+    pub fn is_delivered(&mut self, stream: &mut Stream, linger: &mut Linger, count: u64) -> Result<bool> {
+        match linger.fate(stream.flagged()) {
+            Fate::Done => Ok(true),
+            Fate::Unknown => stream.check_now_and_then().map(|()| false),
+            Fate::Missed(Listener { function, grid, .. }) => {
+                stream.gpu.make_current()?;
+                // SAFETY: as in `send`; the list is the one that was posted, and did not run.
+                unsafe {
+                    stream.gpu.driver.launch(stream.handle, function, &grid, &[self.list.words.as_ptr().cast()])
+                }?;
+                stream.expect_flag(count);
+                Ok(true)
+            }
+        }
     }
 
     /// Launches what it can of the first `most` instructions of `run`, and returns how many. A group
@@ -271,20 +291,35 @@ impl Batcher {
         let ([wide, narrow], multiprocessors) = (stages.tiles, stream.gpu.properties.multiprocessors as usize);
         let rows = wide.div_ceil(multiprocessors).max(narrow).clamp(1, MOST_ROWS);
         let blocks = wide.div_ceil(rows).clamp(1, multiprocessors) as u32;
-        let cooperative = stages.cooperative;
-        let grid = Grid { blocks: [blocks, 1, 1], threads: [256, rows as u32, 1], shared_bytes: 0, cooperative };
+        let mut grid =
+            Grid { blocks: [blocks, 1, 1], threads: [256, rows as u32, 1], shared_bytes: 0, cooperative: blocks > 1 };
+        let function = kernel.entries[size];
+        // A timeline needs each list to be a launch of its own.
+        let (taker, lingering) =
+            if is_idle && size == 0 && !stream.is_timed() && (blocks == 1 || stream.gpu.properties.cooperative) {
+                workspace.linger.offer(function, grid, list.ticket())
+            } else {
+                workspace.linger.dismiss();
+                (None, None)
+            };
+        lingering.inspect(|&lingering| list.linger(lingering));
+        if let Some(taker) = taker {
+            workspace.linger.post(taker, &list.words, count);
+            return true;
+        }
+        grid.cooperative &= stages.cooperative || lingering.is_some();
         if self.kernels.last().is_none_or(|current| !Arc::ptr_eq(current, kernel)) {
             self.graphs = Default::default();
             self.kernels.push(kernel.clone());
         }
 
         stream.time(Timer::start);
-        let (driver, function, arguments) = (stream.gpu.driver, kernel.entries[size], [list.words.as_ptr().cast()]);
+        let (driver, arguments) = (stream.gpu.driver, [list.words.as_ptr().cast()]);
         // SAFETY: the list is the entry point's parameter. What its instructions follow has finished, is
         // ahead on the stream or is ordered by the list's barriers; and they hold their buffers.
         let launched = unsafe {
             match &mut self.graphs[size] {
-                _ if cooperative || !is_idle => driver.launch(stream.handle, function, &grid, &arguments),
+                _ if grid.cooperative || !is_idle => driver.launch(stream.handle, function, &grid, &arguments),
                 Some(graph) => graph.launch(stream.handle, &grid, &arguments),
                 empty => driver
                     .relaunch(function, &grid, &arguments)
@@ -294,6 +329,7 @@ impl Batcher {
         if launched.is_err() {
             // The device may be shared in a way that this launch does not fit. Plain ones will tell.
             pages.withdraw_batch();
+            workspace.linger.reset();
             return false;
         }
         stream.expect_flag(count);

@@ -51,7 +51,10 @@ impl GpuEngine {
         if role == Role::Worker && !holds && !run.is_empty() {
             self.batching = false;
         }
-        while run.len() >= if holds { self.enough() } else { 1 } && self.in_flight.len() + TOGETHER <= IN_FLIGHT {
+        while run.len() >= if holds { self.enough() } else { 1 }
+            && self.in_flight.len() + TOGETHER <= IN_FLIGHT
+            && self.issuer.is_delivered()?
+        {
             self.issuer.stream.gpu.make_current()?;
             let most = (run.len() - if holds { KEPT } else { 0 }).min(TOGETHER - MOST_MEMBERS);
             let taken = self.issuer.issue_together(run, most, self.in_flight.is_empty());
@@ -70,8 +73,11 @@ impl GpuEngine {
             let guess = || {
                 Planned::of(&run[0]).map_or(u64::MAX, |kernel| (kernel.launch.range().len() as u64).saturating_mul(64))
             };
-            let long = slow || run[0].cost().unwrap_or_else(guess) > LONG;
-            if long {
+            // Stream tasks can come in their thousands, so a run of them shares an event among four.
+            let is_task = matches!(run[0].work, Work::Task(_));
+            let long = !is_task && (slow || run[0].cost().unwrap_or_else(guess) > LONG);
+            let follows_task = self.in_flight.back().is_some_and(|last| matches!(last.work, Work::Task(_)));
+            if long || (is_task && (!follows_task || self.issuer.issued.is_multiple_of(4))) {
                 self.issuer.stream.mark(self.issuer.issued)?;
             }
             let mut instruction = run.pop_front().expect("it is not empty");
@@ -83,7 +89,7 @@ impl GpuEngine {
             if long || self.issuer.issued.is_multiple_of(IN_FLIGHT as u64 / 8) {
                 self.issuer.stream.mark(self.issuer.issued)?;
             }
-            if slow || failed {
+            if failed || (slow && !is_task) || (is_task && self.issuer.issued.is_multiple_of(32)) {
                 break;
             }
         }
@@ -111,6 +117,9 @@ impl GpuEngine {
         self.holding.shortened(tray.ready.len());
         let needs_worker = needs_worker?;
 
+        if !self.issuer.is_delivered()? {
+            return Ok(Step::Waiting);
+        }
         // A submitter reads the flag, which is free, but asks the driver only when the stream fills up.
         let (stream, asks) = (&mut self.issuer.stream, role != Role::Submitter || self.in_flight.len() > IN_FLIGHT / 2);
         if role != Role::Submitter {
@@ -140,6 +149,7 @@ impl Engine for GpuEngine {
         self.try_step(role, tray).unwrap_or_else(|error| {
             // The stream itself has failed, so nothing on it can be trusted.
             self.issuer.stream.abandon(self.issuer.issued);
+            self.issuer.workspace.iter_mut().for_each(|workspace| workspace.linger.reset());
             self.in_flight.iter_mut().chain(&mut tray.ready).for_each(|instruction| instruction.fail(&error));
             self.finish_up_to(self.issuer.issued, tray);
             tray.finished.extend(tray.ready.drain(..));

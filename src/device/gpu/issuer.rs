@@ -36,6 +36,17 @@ impl Issuer {
         Self { stream, workspace: None, batcher, issued: 0, unfused: 0, recipe, words: Vec::new() }
     }
 
+    /// Whether all that was issued is on the stream or has run. Until then nothing more may be issued.
+    #[inline]
+    pub fn is_delivered(&mut self) -> Result<bool> {
+        match &mut self.workspace {
+            Some(Workspace { linger, .. }) if linger.has_posted() => {
+                self.batcher.is_delivered(&mut self.stream, linger, self.issued)
+            }
+            _ => Ok(true),
+        }
+    }
+
     /// Whether issuing `instruction` by itself could block, or run the user's code.
     pub fn needs_worker(&self, instruction: &Instruction) -> bool {
         match &instruction.work {
@@ -153,6 +164,7 @@ impl Issuer {
             }
         }
 
+        self.workspace.iter_mut().for_each(|workspace| workspace.linger.dismiss());
         let Some(group) = Group::at(run, 0) else { return 0 };
         self.unfused = group.members.len();
         if group.kernels().all(is_batchable) {

@@ -11,6 +11,7 @@ mod group;
 mod holding;
 mod issuer;
 mod kernels;
+mod linger;
 mod pool;
 mod stream;
 mod timer;

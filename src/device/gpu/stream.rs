@@ -94,7 +94,7 @@ impl Stream {
     /// Has `reached` get to `count` once all that is now on the stream has run.
     #[inline]
     pub fn mark(&mut self, count: u64) -> Result<()> {
-        if count > self.marked.max(self.promised.0) { self.record(count) } else { Ok(()) }
+        if count > self.marked.max(self.promised.0).max(self.finished) { self.record(count) } else { Ok(()) }
     }
 
     fn record(&mut self, count: u64) -> Result<()> {
@@ -110,6 +110,22 @@ impl Stream {
     #[inline]
     pub fn time(&mut self, tell: impl FnOnce(&mut Timer)) {
         self.timer.as_deref_mut().map(tell).unwrap_or_default()
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.timer.is_some()
+    }
+
+    /// For a caller that polls for what a kernel is to do: fails, before long, if the context is lost.
+    pub fn check_now_and_then(&mut self) -> Result<()> {
+        self.promised.1 = self.promised.1.wrapping_add(1);
+        if !self.promised.1.is_multiple_of(FLAG_POLLS) {
+            return Ok(());
+        }
+        self.gpu.make_current()?;
+        let (driver, event) = (self.gpu.driver, self.spare.pop().map_or_else(|| self.gpu.driver.create_event(), Ok)?);
+        self.spare.push(event);
+        driver.record(event, self.handle).and_then(|()| driver.is_reached(event)).map(drop)
     }
 
     pub fn flag(&self) -> *mut u64 {

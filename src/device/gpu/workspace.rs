@@ -1,5 +1,6 @@
 //! The memory that one stream's kernels need beside their bindings.
 
+use super::linger::Linger;
 use super::stream::Stream;
 use crate::device::Allocation;
 use crate::kernel::batch::Control;
@@ -9,9 +10,9 @@ use crate::model::{Binding, Memory, Result, Span};
 /// The most instructions on a stream. It is below the depth at which a driver's launch blocks.
 pub const IN_FLIGHT: usize = 512;
 const RECORD_BYTES: usize = 64;
-/// Device words: the kernels' counters, the batch kernel's on a line of their own, then the claims.
+/// Device words: the kernels' counters, the batch kernel's, then the claims.
 const BATCH_COUNTERS: usize = 256;
-const CLAIMS: usize = BATCH_COUNTERS + 64;
+const CLAIMS: usize = BATCH_COUNTERS + Control::WORDS;
 
 pub struct Workspace {
     /// A fault record for each instruction in flight, in host memory.
@@ -20,6 +21,7 @@ pub struct Workspace {
     /// Kernels use the last. Earlier ones may still be in use, and are at most as large in all.
     scratch: Vec<(Allocation, usize)>,
     multiprocessors: u32,
+    pub linger: Linger,
 }
 
 impl Workspace {
@@ -34,7 +36,13 @@ impl Workspace {
             records.ptr().write_bytes(0, IN_FLIGHT * RECORD_BYTES);
             stream.zero(Span::linear(words.ptr(), 4 * (CLAIMS + IN_FLIGHT)))?;
         }
-        Ok(Self { records, words, scratch: Vec::new(), multiprocessors: stream.gpu.properties.multiprocessors })
+        Ok(Self {
+            records,
+            words,
+            scratch: Vec::new(),
+            linger: Linger::new(&stream.gpu)?,
+            multiprocessors: stream.gpu.properties.multiprocessors,
+        })
     }
 
     /// At least `bytes` of device memory, which the next launch has to itself.

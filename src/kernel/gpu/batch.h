@@ -13,6 +13,11 @@ SY_DEVICE u32 sy_acquire(const u32* word) {
     asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
     return value;
 }
+SY_DEVICE u64 sy_acquire_from_host(const u64* word) {
+    u64 value;
+    asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
 SY_DEVICE u32 sy_count(u32* counter, u32 last) {
     u32 before;
     asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(last) : "memory");
@@ -25,6 +30,11 @@ SY_DEVICE void sy_release() { __threadfence(); }
 SY_DEVICE u32 sy_acquire(const u32* word) {
     const u32 value = *(const volatile u32*)word;
     __threadfence();
+    return value;
+}
+SY_DEVICE u64 sy_acquire_from_host(const u64* word) {
+    const u64 value = *(const volatile u64*)word;
+    __threadfence_system();
     return value;
 }
 SY_DEVICE u32 sy_count(u32* counter, u32 last) {
@@ -44,12 +54,13 @@ template <class Word> SY_DEVICE void sy_move_words(u64 to, u64 from, u64 bytes, 
 // to the next header, an operand, and whether the block's threads meet first, 16 bits each.
 template <int WORDS> struct sy_list { u64 words[WORDS]; };
 
-SY_DEVICE void sy_walk(const u64* words) {
+// Returns the parameters of the last step. A block works `alone` in a launch of one block, and in the
+// tail of a stage.
+SY_DEVICE const u64* sy_walk(const u64* words, bool& alone) {
     const u32 thread = threadIdx.y * SY_BLOCK + threadIdx.x, threads = blockDim.y * SY_BLOCK;
-    // How many blocks have arrived, and on the next cache line how many stages have ever ended.
+    // How many blocks have arrived, and on the next cache line the ticket of the last stage to end.
     u32 *const arrived = (u32*)words[0], *const ended = arrived + 32;
-    // A block works alone in a launch of one block, and in the tail of a stage.
-    bool alone = gridDim.x == 1;
+    alone = gridDim.x == 1;
     for (u32 at = (u32)words[3];;) {
         const u64 header = words[at];
         const u64* own = words + at + 1;
@@ -83,10 +94,41 @@ SY_DEVICE void sy_walk(const u64* words) {
                 if (operand == 1) sy_release();
                 *(volatile u64*)words[1] = words[2];
             }
-            return;
+            return own;
 SY_CASES
         }
     }
+}
+
+// Looks for another list in the host's mailbox for a moment. Each poll crosses the bus, and takes over a
+// microsecond. The block that is alone decides for all, and a list that starts at 0 is the end.
+SY_DEVICE bool sy_linger(u64* words, u32 ticket, u64* mailbox, bool alone) {
+    const u32 thread = threadIdx.y * SY_BLOCK + threadIdx.x, slots = 2 * SY_SHORT;
+    u32* const ended = (u32*)words[0] + 32;
+    volatile u32* const relay = ended + 32;
+    u32 half = 0;
+    __syncthreads();
+    if (alone) {
+        bool is_whole = false;
+        for (u32 poll = 0; poll < 24 && !is_whole; poll++) {
+            const u64 slot = thread < slots ? sy_acquire_from_host(mailbox + thread) : (u64)ticket << 32;
+            is_whole = __syncthreads_and(slot >> 32 == ticket);
+            half = is_whole ? (u32)slot : 0;
+        }
+        if (!is_whole && thread == 0) *(volatile u64*)(mailbox + slots) = ticket;
+        if (gridDim.x > 1) {
+            if (thread < slots) relay[thread] = half;
+            __syncthreads();
+            if (thread == 0) sy_release(), *(volatile u32*)ended = ticket;
+        }
+    } else {
+        while (thread == 0 && sy_acquire(ended) != ticket) {}
+        __syncthreads();
+        if (thread < slots) half = relay[thread];
+    }
+    if (thread < slots) ((volatile u32*)words)[thread] = half;
+    __syncthreads();
+    return ((volatile u64*)words)[3] != 0;
 }
 
 // Parameters are slow to read for the first time, line by line, so the block fetches all at once.
@@ -101,5 +143,8 @@ template <int WORDS> SY_DEVICE void sy_batch(const sy_list<WORDS>& list) {
         if (WORDS > SY_BLOCK) words[second] = b;
     }
     __syncthreads();
-    sy_walk(words);
+    for (bool alone;;) {
+        const u64* end = sy_walk(words, alone);
+        if (WORDS > SY_SHORT || end[0] == 0 || !sy_linger(words, (u32)end[0], (u64*)end[1], alone)) return;
+    }
 }

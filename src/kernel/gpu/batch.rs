@@ -34,6 +34,7 @@ pub fn source(recipes: &[Recipe], lanes: u32) -> String {
     for case in [Case::Move, Case::Arrive, Case::Release, Case::End] {
         source += &format!("#define SY_{} {}\n", format!("{case:?}").to_uppercase(), case as u16);
     }
+    source += &format!("#define SY_SHORT {}\n", CAPACITIES[0]);
     let mut cases = String::new();
     for (number, recipe) in recipes.iter().enumerate() {
         source += &recipe.pieces(&format!("g{number}"));
@@ -66,10 +67,23 @@ pub fn source(recipes: &[Recipe], lanes: u32) -> String {
 /// Where a batch keeps its count of blocks and of stages, and where it says that it has finished.
 #[derive(Clone, Copy)]
 pub struct Control {
-    /// Two cache lines of device memory. The first word is zero, and is left so.
+    /// `Control::WORDS` of device memory. The first is zero, and is left so.
     pub counters: *mut u32,
     /// A word of mapped host memory.
     pub flag: *mut u64,
+}
+
+impl Control {
+    /// Two counters on lines of their own, and room to pass on a short list.
+    pub const WORDS: usize = 64 + 2 * CAPACITIES[0];
+}
+
+/// Where a kernel that has ended its list looks for another.
+#[derive(Clone, Copy)]
+pub struct Lingering {
+    /// Mapped host memory.
+    pub mailbox: *mut u8,
+    pub ticket: u32,
 }
 
 /// The parameter of one launch of a batch kernel, while it is being written.
@@ -83,13 +97,14 @@ pub struct List {
     singles: Option<usize>,
     /// The block's threads are to meet before the next step.
     meets: bool,
-    /// How many stages have ever ended, which is what the second counter holds.
-    stages: u32,
+    /// Where the parameters of the last step are.
+    ending: usize,
+    tickets: u32,
 }
 
 impl List {
     /// Words that are enough for the barriers before a step, its finish, and the end of the list.
-    pub const RESERVE: usize = 8;
+    pub const RESERVE: usize = 10;
 
     /// Starts again.
     pub fn clear(&mut self) {
@@ -152,15 +167,27 @@ impl List {
     /// Ends the tail, and starts the next stage.
     pub fn release(&mut self) {
         let has_stored = self.end_tail();
-        self.stages = self.stages.wrapping_add(1);
-        self.step(Case::Release as usize, has_stored.into(), &[self.stages.into()]);
+        let ticket = self.ticket();
+        self.step(Case::Release as usize, has_stored.into(), &[ticket.into()]);
+    }
+
+    /// A number for blocks to wait for, which is not 0 and has not been used lately.
+    pub fn ticket(&mut self) -> u32 {
+        self.tickets = self.tickets.wrapping_add(1).max(1);
+        self.tickets
+    }
+
+    /// Has the kernel linger after the list, which has ended and is short.
+    pub fn linger(&mut self, lingering: Lingering) {
+        self.words[self.ending..][..2].copy_from_slice(&[lingering.ticket.into(), lingering.mailbox.addr() as u64]);
     }
 
     /// Ends the last tail, which sets the flag to `count`. A list `is_one_tail` if that is all there is,
     /// for one block. Returns the position in `CAPACITIES` of the size to which the list is padded.
     pub fn end(&mut self, control: Control, count: u64, is_one_tail: bool, writes_to_host: bool) -> usize {
         let has_stored = self.end_tail();
-        self.step(Case::End as usize, if writes_to_host { 2 } else { has_stored.into() }, &[]);
+        self.step(Case::End as usize, if writes_to_host { 2 } else { has_stored.into() }, &[0, 0]);
+        self.ending = self.words.len() - 2;
         let start = FIRST_STEP + usize::from(is_one_tail);
         self.words[..FIRST_STEP].copy_from_slice(&[
             control.counters.addr() as u64,
