@@ -11,7 +11,7 @@ use super::schedule::Schedule;
 use super::{DeviceLanes, Target};
 use crate::kernel::Kind;
 use crate::model::{Id, Optimisations};
-use crate::plan::{Deferral, Instruction, MOST_MEMBERS, Planned};
+use crate::plan::{Deferral, Fusing, Instruction, MOST_MEMBERS, Planned};
 
 /// The most instructions in a run.
 pub const MOST_IN_RUN: usize = 64;
@@ -58,20 +58,22 @@ pub fn gather(
 ) {
     let mut kernels = SmallVec::<[Planned; MOST_IN_RUN]>::new();
     let mut groups = SmallVec::<[Range<usize>; MOST_IN_RUN]>::new();
+    let mut fusing: Option<Fusing> = None;
     for kernel in schedule.run_from(first).take(MOST_IN_RUN).map_while(Planned::of) {
         let last = groups.last().map(|group| &kernels[group.clone()]);
         if !kernel.instruction.on_cpu || !may_share(kernel) {
             break;
         }
         match last {
-            Some(last)
-                if last.len() < MOST_MEMBERS && last[0].is_fusable() && kernel.fuses_after(last.iter().copied()) =>
-            {
+            Some(_) if fusing.as_mut().is_some_and(|group| group.admit(kernel)) => {
                 groups.last_mut().expect("there is a last group").end += 1;
             }
             // Cores that this run leaves idle are better given to the other work.
             Some(last) if crowded && threads_for(last.iter().map(|k| k.launch.cost()).sum(), width) < width => break,
-            _ => groups.push(kernels.len()..kernels.len() + 1),
+            _ => {
+                groups.push(kernels.len()..kernels.len() + 1);
+                fusing = Fusing::new(kernel);
+            }
         }
         kernels.push(kernel);
     }

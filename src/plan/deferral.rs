@@ -6,7 +6,7 @@
 
 use smallvec::SmallVec;
 
-use super::fusion::{Hazard, MOST_MEMBERS, Planned};
+use super::fusion::{Fusing, Hazard, Planned};
 use crate::kernel::Pattern;
 
 /// The most operations for each item that are done twice.
@@ -68,10 +68,10 @@ impl Deferral {
 
         let is_legal = |way: &Self| {
             let deferred = way.deferred(first);
+            let mut joined = deferred.clone().chain(second.iter().copied());
             way.kept != 0
-                && way.deferred.count_ones() as usize + second.len() <= MOST_MEMBERS
                 && deferred.clone().all(|member| between.iter().all(|other| member.hazard(other) == Hazard::None))
-                && second.iter().all(|member| member.fuses_after(deferred.clone()))
+                && joined.next().and_then(Fusing::new).is_some_and(|mut group| joined.all(|member| group.admit(member)))
         };
         let bytes = |way: &Self| {
             traffic(way.kept(first), way.stores) + traffic(way.deferred(first).chain(second.iter().copied()), true)

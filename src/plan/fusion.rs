@@ -3,6 +3,8 @@
 //! They may if every element that one writes and another touches belongs to the same item in both.
 //! That is a matter of places in the buffer, not of indices, since slices shift those.
 
+use smallvec::SmallVec;
+
 use super::{Instruction, Work};
 use crate::kernel::{Access, Kind, Launch, Pattern};
 use crate::model::{BufferId, Optimisations, Region, Space};
@@ -93,24 +95,85 @@ impl<'a> Planned<'a> {
     /// The hazard, and for the strongest sort, an accessor of this kernel that causes it.
     #[inline]
     pub fn meeting(&self, other: &Planned<'_>) -> (Hazard, Option<&'a Access>) {
-        let mut hazard = Hazard::None;
-        for (access, copy, region) in self.used() {
-            for (other_access, other_copy, other_region) in other.used() {
-                if copy == other_copy && (access.assigned || other_access.assigned) && region.overlaps(&other_region) {
-                    let cell = self.cell(access);
-                    if cell.is_none() || cell != other.cell(other_access) || !self.has_range_of(other) {
-                        return (Hazard::AllItems, Some(access));
-                    }
-                    hazard = Hazard::SameItem;
-                }
+        let (mut hazard, same_range) = (Hazard::None, self.has_range_of(other));
+        for (access, touch) in self.touches() {
+            hazard = other.touches().map(|(_, earlier)| touch.hazard(&earlier, same_range)).fold(hazard, Hazard::max);
+            if hazard == Hazard::AllItems {
+                return (hazard, Some(access));
             }
         }
         (hazard, None)
     }
 
-    /// Whether it can join the end of a fused group.
-    pub fn fuses_after(&self, mut members: impl Iterator<Item = Planned<'a>>) -> bool {
-        self.is_fusable()
-            && members.all(|member| self.has_range_of(&member) && self.hazard(&member) != Hazard::AllItems)
+    #[inline]
+    fn touches(&self) -> impl Iterator<Item = (&'a Access, Touch)> {
+        let kernel = *self;
+        self.used().map(move |(access, copy, region)| {
+            (access, Touch { copy, region, cell: kernel.cell(access), writes: access.assigned })
+        })
+    }
+}
+
+/// What an accessor does to a region of one copy of a buffer.
+#[derive(Clone, Copy)]
+struct Touch {
+    copy: (BufferId, Space),
+    region: Region,
+    cell: Option<Cell>,
+    writes: bool,
+}
+
+impl Touch {
+    #[inline]
+    fn hazard(&self, other: &Self, same_range: bool) -> Hazard {
+        if self.copy != other.copy || !(self.writes || other.writes) || !self.region.overlaps(&other.region) {
+            Hazard::None
+        } else if same_range && self.cell.is_some() && self.cell == other.cell {
+            Hazard::SameItem
+        } else {
+            Hazard::AllItems
+        }
+    }
+}
+
+/// A fused group while it grows. It keeps what the members touch, each place once.
+pub struct Fusing<'a> {
+    first: Planned<'a>,
+    members: usize,
+    touches: SmallVec<[Touch; 8]>,
+}
+
+impl<'a> Fusing<'a> {
+    /// A group that starts with `first`, if that can be a member of one.
+    #[inline]
+    pub fn new(first: Planned<'a>) -> Option<Self> {
+        let mut group = Self { first, members: 0, touches: SmallVec::new() };
+        group.admit(first).then_some(group)
+    }
+
+    /// Adds `kernel` to the end of the group and returns true, if it may be there.
+    #[inline]
+    pub fn admit(&mut self, kernel: Planned<'_>) -> bool {
+        let is_apart =
+            |(_, touch): (_, Touch)| self.touches.iter().all(|earlier| touch.hazard(earlier, true) != Hazard::AllItems);
+        if self.members == MOST_MEMBERS
+            || !kernel.is_fusable()
+            || !kernel.has_range_of(&self.first)
+            || !kernel.touches().all(is_apart)
+        {
+            return false;
+        }
+        for (_, touch) in kernel.touches() {
+            match self
+                .touches
+                .iter_mut()
+                .find(|kept| (kept.copy, kept.cell, kept.region) == (touch.copy, touch.cell, touch.region))
+            {
+                Some(kept) => kept.writes |= touch.writes,
+                None => self.touches.push(touch),
+            }
+        }
+        self.members += 1;
+        true
     }
 }

@@ -19,7 +19,7 @@ mod tests;
 
 pub use borrows::Borrows;
 pub use deferral::Deferral;
-pub use fusion::{Cell, Hazard, MOST_MEMBERS, Planned};
+pub use fusion::{Cell, Fusing, Hazard, MOST_MEMBERS, Planned};
 pub use history::{History, Reason};
 pub use instruction::{Exchange, Instruction, Label, Work};
 pub use packet::Packet;

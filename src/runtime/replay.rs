@@ -8,6 +8,7 @@ use super::queue::forbid_in_task;
 use super::{QueueState, Ticket};
 use crate::device::Role;
 use crate::exec::Target;
+use crate::kernel::fused::prefetch;
 use crate::model::{Id, Memory, Mode, Region, Result, Space};
 use crate::plan::{Instruction, Label, Storage, Work};
 
@@ -96,7 +97,11 @@ impl QueueState {
 
         let (ticket, mut ids) = (self.issue_ticket(&mut state), Vec::new());
         let mut left = commands.len();
-        for Recorded { template, target } in commands {
+        for command in commands {
+            // A long recording is larger than the caches.
+            let ahead = std::ptr::from_ref(command).wrapping_add(4).cast::<u8>();
+            (0..size_of::<Recorded>()).step_by(64).for_each(|offset| prefetch(ahead.wrapping_add(offset)));
+            let Recorded { template, target } = command;
             left -= 1;
             if !self.run_inline(&mut state, template, *target) {
                 let is_quiet = self.is_quiet(&state, template, *target);

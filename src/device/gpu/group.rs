@@ -6,7 +6,10 @@ use smallvec::SmallVec;
 
 use super::workspace::Workspace;
 use crate::kernel::{Kind, Link, Pattern, Pieces, Recipe, Tiling, Variant};
-use crate::plan::{Cell, Instruction, MOST_MEMBERS, Planned};
+use crate::plan::{Cell, Fusing, Instruction, MOST_MEMBERS, Planned};
+
+/// The most words of a group's parameters: the 4 KiB that every GPU takes, less room for a batch's own.
+const MOST_WORDS: usize = 480;
 
 /// The instructions that are ready, in order.
 pub type Run = VecDeque<Box<Instruction>>;
@@ -35,6 +38,15 @@ impl<'a> Member<'a> {
         fits.then(|| Self { kernel, variant: kernel.launch.variant(&kernel.instruction.bindings), position })
     }
 
+    /// A bound on the words of its parameters.
+    #[inline]
+    fn most_words(&self) -> usize {
+        let program = self.kernel.launch.program();
+        let captures: usize = program.ir.captures.iter().map(|(_, ty)| ty.size().div_ceil(8)).sum();
+        let axes = program.ir.accessors.iter().map(|accessor| accessor.dimensions).sum::<usize>() + program.dimensions;
+        7 + 3 * axes + captures
+    }
+
     fn holds(&self, accessor: usize) -> bool {
         Pieces::new(self.kernel.launch.program(), self.variant, "").holds(accessor)
     }
@@ -53,17 +65,15 @@ impl<'a> Group<'a> {
     #[inline]
     pub fn at(run: &'a Run, position: usize) -> Option<Self> {
         let mut group = Self::of([Member::at(run, position)?], true);
-        if group.members[0].is_fusable() {
-            while group.members.len() < MOST_MEMBERS
-                && let Some(next) = Member::at(run, position + group.members.len())
-                && next.is_fusable()
-                && next.kernel.fuses_after(group.kernels())
-            {
-                group.members.push(next);
-                if !group.fits_in_a_launch() {
-                    group.members.pop();
+        let first = group.members[0];
+        if let Some(mut fusing) = first.is_fusable().then(|| Fusing::new(first.kernel)).flatten() {
+            let mut words = first.most_words();
+            while let Some(next) = Member::at(run, position + group.members.len()) {
+                words += next.most_words();
+                if words > MOST_WORDS || !next.is_fusable() || !fusing.admit(next.kernel) {
                     break;
                 }
+                group.members.push(next);
             }
         }
         Some(group)
@@ -93,16 +103,8 @@ impl<'a> Group<'a> {
         self.members[0].kernel.launch.program().kind == Kind::Single
     }
 
-    /// Whether its parameters are sure to fit in the 4 KiB that every GPU takes, with room for a batch's.
     pub fn fits_in_a_launch(&self) -> bool {
-        let words = |kernel: Planned<'_>| {
-            let program = kernel.launch.program();
-            let captures: usize = program.ir.captures.iter().map(|(_, ty)| ty.size().div_ceil(8)).sum();
-            let axes =
-                program.ir.accessors.iter().map(|accessor| accessor.dimensions).sum::<usize>() + program.dimensions;
-            7 + 3 * axes + captures
-        };
-        self.kernels().map(words).sum::<usize>() <= 480
+        self.members.iter().map(Member::most_words).sum::<usize>() <= MOST_WORDS
     }
 
     /// Whether its members can be regrouped with others.

@@ -189,7 +189,7 @@ pub unsafe fn run(
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
-fn prefetch(address: *const u8) {
+pub fn prefetch(address: *const u8) {
     // SAFETY: a prefetch touches nothing, whatever the address.
     #[cfg(target_arch = "x86_64")]
     unsafe {
