@@ -12,7 +12,8 @@ use crate::{add, bump};
 
 const LAPS: usize = 8;
 
-/// Runs `lap`, which returns how many commands it made, over and over. The first two warm up.
+/// Runs `lap`, which returns how many commands it made, over and over. A leak shows in most laps,
+/// unlike the memory that a compiler or a pool takes once.
 fn assert_flat(mut lap: impl FnMut() -> Result<u64>) -> Result<()> {
     let mut used = Vec::new();
     for _ in 0..LAPS {
@@ -22,8 +23,8 @@ fn assert_flat(mut lap: impl FnMut() -> Result<u64>) -> Result<()> {
         println!("{commands} commands, {each:?} each, {memory} kB, {threads} threads");
         used.push([memory, threads]);
     }
-    let ([memory, threads], [memory_after, threads_after]) = (used[1], used[LAPS - 1]);
-    assert!(memory_after < memory + 8000 && threads_after <= threads + 16, "kB and threads: {used:?}");
+    let grew = |what: usize, by: usize| used[1..].windows(2).filter(|pair| pair[1][what] > pair[0][what] + by).count();
+    assert!(grew(0, 200) < LAPS - 3 && grew(1, 0) < LAPS - 3, "kB and threads: {used:?}");
     Ok(())
 }
 
@@ -55,6 +56,7 @@ fn a_long_mix_of_commands_failures_guards_graphs_and_queues_levels_off() {
                     }
                 }
                 count.to_vec()?;
+                queue.device().finish_compiling();
                 Ok(queue.counters().commands - before)
             })?;
             assert!(queue.wait().is_err());
