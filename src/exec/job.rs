@@ -103,6 +103,10 @@ impl Job {
             let cost = costs.reduce(|a, b| Some(a?.saturating_add(b?))).flatten();
             let threads = threads_for(cost, width).min(tiles);
             let claims = cost.map_or(64 * threads, |cost| threads.max((cost / COST_PER_CLAIM) as usize));
+            let first = member(grouping.members[0].into());
+            let claims = first
+                .kernel()
+                .map_or(claims, |k| claims.min(k.launch.most_parts(&k.instruction.bindings)).max(threads));
             unpublished_cost = unpublished_cost.saturating_add(cost.unwrap_or(u64::MAX));
             for phase in 0..phases {
                 let mut publishes = published..published;

@@ -42,6 +42,25 @@ pub(in crate::kernel) fn only_counts(ir: &Ir) -> bool {
     }
 }
 
+impl Launch {
+    /// The slots of its atomic accessors, and how many elements they have in all.
+    fn counters(&self, bindings: &[Binding]) -> (SmallVec<[usize; 4]>, usize) {
+        let atomics = self.program.accesses.iter().filter(|access| access.role == Role::Atomic);
+        let slots: SmallVec<[usize; 4]> = atomics.map(|access| self.slot(access)).collect();
+        let counters = slots.iter().map(|&slot| bindings[slot].region.len()).sum();
+        (slots, counters)
+    }
+
+    /// Into how many parts it can be cut before handing in each part's counters costs much.
+    #[inline]
+    pub fn most_parts(&self, bindings: &[Binding]) -> usize {
+        match self.program.only_counts.then(|| self.counters(bindings).1) {
+            Some(counters @ 1..=MOST_COUNTERS) => self.range.len() / (32 * ITEMS_PER_COUNTER * counters),
+            _ => usize::MAX,
+        }
+    }
+}
+
 /// Calls `run` with bindings whose atomic accessors are private, and then adds those to the real ones.
 /// Returns false, having done nothing, if that would not pay for so many `items`.
 ///
@@ -49,9 +68,7 @@ pub(in crate::kernel) fn only_counts(ir: &Ir) -> bool {
 /// As for [`Launch::run`], of a kernel that [`only_counts`].
 #[inline(never)]
 pub(super) unsafe fn run(launch: &Launch, bindings: &[Binding], items: usize, run: impl FnOnce(&[Binding])) -> bool {
-    let atomics = launch.program.accesses.iter().filter(|access| access.role == Role::Atomic);
-    let slots: SmallVec<[usize; 4]> = atomics.map(|access| launch.slot(access)).collect();
-    let counters: usize = slots.iter().map(|&slot| bindings[slot].region.len()).sum();
+    let (slots, counters) = launch.counters(bindings);
     if counters > MOST_COUNTERS.min(items / ITEMS_PER_COUNTER) {
         return false;
     }
