@@ -33,17 +33,17 @@ mod manual {
     mod first_pipeline {}
     #[doc = include_str!("../docs/inspecting.md")]
     mod inspecting {}
+    #[doc = include_str!("../docs/interop.md")]
+    mod interop {}
     #[doc = include_str!("../docs/kernels.md")]
     mod kernels {}
+    #[doc = include_str!("../docs/performance.md")]
+    mod performance {}
     #[doc = include_str!("../docs/ranks.md")]
     mod ranks {}
     #[doc = include_str!("../docs/settings.md")]
     mod settings {}
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/interop.md")]
-mod interop_manual {}
 
 pub use api::{Accessor, Buffer, Buffer2, Buffer3, Command, Event, Graph, Handler, HostRead, HostWrite, Queue, Task};
 pub use api::{Communicator, Counts, Remote, Transport, Window, World};

@@ -49,6 +49,11 @@ impl Dispatch {
     /// What the bookkeeping for one instruction costs, in a kernel's operations.
     pub(super) const COST_TO_RETIRE: u64 = 1000;
 
+    /// Whether the pool or a device has work, which it will finish by itself.
+    pub fn is_working(&self) -> bool {
+        self.pool.is_busy() || self.lanes.devices_are_busy()
+    }
+
     pub(super) fn new(
         executor: &Weak<Executor>,
         pool: &Arc<Pool>,

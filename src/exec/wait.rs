@@ -210,6 +210,7 @@ impl Executor {
             };
             if step == Step::Progress || is_met() || (self.pool.has_work() && self.pool.help(self, &goal, &mut go_on)) {
                 lull.end();
+                (quiet_since, report_at) = (None, limit);
                 continue;
             }
             let polling = step == Step::Waiting;
@@ -220,9 +221,7 @@ impl Executor {
 
             let mut state = self.lock();
             let dispatch = &mut state.dispatch;
-            let working = patience != Patience::WhileFinishing
-                && patience != Patience::Forever
-                && (dispatch.pool.is_busy() || dispatch.lanes.devices_are_busy());
+            let working = matches!(patience, Patience::WhileWorking | Patience::LastResort) && dispatch.is_working();
             if std::mem::replace(&mut retired, dispatch.retired) != dispatch.retired || working {
                 (quiet_since, report_at) = (None, limit);
             }

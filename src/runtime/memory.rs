@@ -148,7 +148,8 @@ fn with_room(executor: &Executor, allocate: impl Fn() -> Result<Made>) -> Result
     let free_down_to = |most: usize, patience| {
         let mut state = executor.lock();
         let before = state.planner.orphaned_bytes();
-        let mut met = patience == Patience::LastResort || state.dispatch.stalled_at != Some(state.dispatch.retired);
+        let stalled = state.dispatch.stalled_at == Some(state.dispatch.retired) && !state.dispatch.is_working();
+        let mut met = patience == Patience::LastResort || !stalled;
         while met && state.planner.orphaned_bytes() > most && state.dispatch.schedule.len() > 0 {
             let goal = Goal::Retired(state.dispatch.retired + 1);
             (state, met) = executor.wait(state, goal, patience);

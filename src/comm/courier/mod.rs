@@ -172,7 +172,8 @@ impl Courier {
     /// Whether something is under way that needs no packet in order to end.
     #[inline]
     pub fn is_moving(&self) -> bool {
-        self.queued.len() + self.unanswered.len() + self.incoming.len() + self.uploads.len() + self.unwanted.len() > 0
+        [self.queued.len(), self.unanswered.len(), self.incoming.len(), self.uploads.len(), self.unwanted.len()]
+            != [0; 5]
             || self.outgoing.iter().any(|(_, (outgoing, _))| outgoing.cleared)
     }
 
