@@ -78,6 +78,7 @@ pub trait Driver: Send + Sync {
     fn make_current(&self, context: Context) -> Result<()>;
     /// Lets the current device reach another's memory, so that copies between them skip the host.
     /// It fails where the hardware cannot, or already does.
+    #[cfg(any(feature = "cuda", feature = "hip"))]
     fn reach(&self, peer: Context) -> Result<()>;
 
     /// Names the compiler, its version and our options. Needs no device.

@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
+
 use super::group::Run;
 use crate::device::Role;
 use crate::model::Optimisations;
@@ -14,11 +16,12 @@ use crate::plan::Work;
 const DEADLINE: Duration = Duration::from_micros(20);
 /// Further than this from a wait, all distances count as one.
 const FAR: u64 = 16;
-const PATTERNS: usize = 1024;
+/// Past this many patterns, all are forgotten.
+const MOST_PATTERNS: usize = 1 << 14;
 
 pub struct Holding {
-    /// Patterns that were followed by more, each in the place that its hash picks.
-    continued: Box<[u64; PATTERNS]>,
+    /// Patterns that were followed by more. None may displace another, which would split a loop's group for good.
+    continued: FxHashSet<u64>,
     /// The hash of the latest pattern, the latest kernel, and how many came since the last wait.
     pattern: u64,
     kernel: u64,
@@ -30,13 +33,9 @@ pub struct Holding {
     unchanged_since: Option<Instant>,
 }
 
-fn place(pattern: u64) -> usize {
-    (pattern >> 32) as usize % PATTERNS
-}
-
 impl Holding {
     pub fn new() -> Self {
-        let continued = Box::new([0; PATTERNS]);
+        let continued = FxHashSet::default();
         Self { continued, pattern: 1, kernel: 0, distance: 0, seen: 0, optimisable: false, unchanged_since: None }
     }
 
@@ -46,8 +45,8 @@ impl Holding {
         // The middle of a long run teaches nothing new.
         let skipped = (run.len() - self.seen).saturating_sub(4 * FAR as usize);
         for instruction in run.range(self.seen + skipped..) {
-            if self.distance > 0 {
-                self.continued[place(self.pattern)] = self.pattern;
+            if self.distance > 0 && self.continued.insert(self.pattern) && self.continued.len() > MOST_PATTERNS {
+                self.continued.clear();
             }
             let kernel = match &instruction.work {
                 Work::Kernel(launch) => std::ptr::from_ref(launch.program()).addr() as u64,
@@ -63,15 +62,14 @@ impl Holding {
         }
         self.seen = run.len();
 
-        let known = &mut self.continued[place(self.pattern)];
-        let expects_more = self.distance > 0 && self.optimisable && *known == self.pattern;
+        let expects_more = self.distance > 0 && self.optimisable && self.continued.contains(&self.pattern);
         match role {
             Role::Submitter => return expects_more,
             Role::Worker if self.distance == 0 => {}
             Role::Worker if self.unchanged_since.get_or_insert_with(Instant::now).elapsed() < DEADLINE => {
                 return expects_more;
             }
-            Role::Worker if expects_more => *known = 0,
+            Role::Worker if expects_more => _ = self.continued.remove(&self.pattern),
             Role::Worker | Role::Waiter => {}
         }
         self.distance = 0;
