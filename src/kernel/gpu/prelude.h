@@ -33,8 +33,9 @@ SY_DEVICE f32 sy_float(u32 bits) { return sy_bits<f32>(bits); }
 SY_DEVICE f64 sy_float(u64 bits) { return sy_bits<f64>(bits); }
 
 // Hides a negation from NVIDIA's compilers. Those of CUDA 13.0 widen -MIN as if it had not wrapped.
+// The guard is a macro that tests/hip/dialect.h leaves defined, since the same compiler runs there.
 SY_DEVICE u32 sy_opaque(u32 value) {
-#ifdef __CUDACC_VER_MAJOR__
+#ifdef __CUDACC_VER_MINOR__
     asm("" : "+r"(value));
 #endif
     return value;
